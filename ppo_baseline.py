@@ -1,0 +1,670 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["torch==2.13.0", "numpy", "minatar==1.0.15", "tyro>=1.0", "tqdm", "filelock"]
+# ///
+"""PPO (Schulman et al., 2017): the baseline, on the same network, optimiser, games and records as RS.
+
+The agent acts on its policy as it is. Afterwards it makes the actions that did better than expected
+more likely, but gains nothing from moving a probability by more than clip_coef:
+
+    act     a ~ pi_old
+    learn   -min(ratio * A, clip(ratio) * A) + value error - entropy, where ratio = pi(a) / pi_old(a)
+
+A is the generalised advantage estimate, normalised. The network's action values go unused.
+
+    python ppo_baseline.py --env-id breakout --total-timesteps 2e6
+"""
+
+import contextlib
+import copy
+import csv
+import functools
+import hashlib
+import io
+import json
+import math
+import os
+import re
+import signal
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass, fields, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+from urllib.parse import quote
+
+import tyro
+from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec
+
+
+@dataclass
+class Args:
+    env_id: str = "asterix"  # the game: asterix, breakout, freeway, seaquest or space_invaders
+    protocol: Literal["standard", "paper"] = "standard"  # paper turns off sticky actions and difficulty ramping
+    seed: int = 1  # seeds the network, the games and the sampling
+    exp_name: str = Path(__file__).stem  # the experiment's name in folders and reports
+    total_timesteps: int = 10_000_000  # game steps to train for, rounded down to whole batches
+    eval_episodes: int = 32  # fresh episodes to play after training
+    max_episode_steps: int = 100_000  # an episode is cut off after this many steps
+    runs_dir: Path = Path("runs")  # where run folders go
+    device: Literal["auto", "cpu", "cuda", "mps"] = "cpu"  # auto takes CUDA if there is one, else the CPU
+    threads: int = 1  # CPU threads for torch
+    compile: bool = False  # use torch.compile, which needs a C++ compiler
+    track: bool = False  # also log to Weights & Biases
+    wandb_project_name: str = "reinforcement-sampling"  # the project for --track
+    wandb_entity: str | None = None  # the team for --track
+
+    # The algorithm
+    clip_coef: float = 0.2  # how far a probability ratio may profitably move from 1
+    vf_coef: float = 0.5  # weight of the value error
+    ent_coef: float = 0.01  # weight of the entropy bonus; falls linearly to 0
+    gamma: float = 0.99  # discount factor
+    gae_lambda: float = 0.8  # how far the advantages look ahead: 0 is one step, 1 is the whole rollout
+    num_envs: int = 128  # copies of the game played side by side
+    num_steps: int = 32  # steps of each copy in a batch
+    num_minibatches: int = 8  # gradient steps in a pass over the batch
+    update_epochs: int = 2  # passes over each batch
+    learning_rate: float = 0.001  # Adam's step for the head and the biases; falls linearly to 0
+    muon_learning_rate: float = 0.01  # Muon's step for the two hidden matrices; falls linearly to 0
+    max_grad_norm: float = 1.0  # the gradient is clipped to this norm
+
+
+# ---- Start-up ----
+
+# Before the slow imports: note this file's text, which identifies the run, and answer --help.
+SOURCE = Path(__file__).read_text(encoding="utf-8-sig")
+if __name__ == "__main__" and {"-h", "--help"} & set(sys.argv):
+    tyro.cli(Args, description=__doc__)
+
+import filelock
+import numpy as np
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+# ---- The network ----
+
+
+class Network(nn.Module):
+    """Boards [B, 10, 10, C] to logits [B, A], values [B], action values up to a constant [B, A], features [B, 128]."""
+
+    def __init__(self, num_channels: int, num_actions: int) -> None:
+        super().__init__()
+        self.num_actions = num_actions
+        self.conv = nn.Linear(4 * 4 * num_channels, 32)  # a 4x4 convolution: faster as a product with patches
+        self.hidden = nn.Linear(4 * 4 * 32, 128)
+        self.head = nn.Linear(128, 2 * num_actions + 1)
+        nn.init.normal_(self.head.weight, std=0.001)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, boards: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        channels = boards.shape[-1]
+        rows = boards.float().flatten(2)  # [B, 10, 10 * C]
+        patches = rows.unfold(1, 4, 2).unfold(2, 4 * channels, 2 * channels)  # [B, 4, 4, 4, 4 * C], at stride 2
+        maps = self.conv(patches.reshape(-1, self.conv.in_features)).relu_()
+        features = self.hidden(maps.view(len(boards), -1)).relu_()
+        logits, values, raw_advantages = self.head(features).split([self.num_actions, 1, self.num_actions], dim=1)
+        return logits, values.squeeze(1), 0.1 * raw_advantages, features  # actions differ less than states do
+
+
+# ---- Sampling ----
+
+
+def sample(logits: Tensor, rng: np.random.Generator) -> np.ndarray:
+    """Draw one action a row from softmax(logits), as the largest logit after Gumbel noise."""
+    return (logits.cpu().numpy() + rng.gumbel(size=logits.shape)).argmax(axis=1)
+
+
+# ---- Acting ----
+
+
+def think(network: Network, boards: Tensor, args: Args) -> tuple[Tensor, Tensor]:
+    """The logits to act on, and the values."""
+    logits, values, _, _ = network(boards)
+    return logits, values
+
+
+class Batch(NamedTuple):
+    boards: Tensor  # [B, 10, 10, C]
+    actions: Tensor  # [B, 1]
+    log_probs: Tensor  # [B]: log pi_old of the action taken
+    values: Tensor  # [B]
+    targets: Tensor  # [B]: the value plus the advantage estimate
+
+
+@torch.no_grad()
+def rollout(network: Network, games: "Games", rng: np.random.Generator, args: Args) -> Batch:
+    """Play num_steps steps of every copy, and compute the targets."""
+    thoughts, outcomes = [], []
+    for _ in range(args.num_steps):
+        seen = games.observe()
+        thought = compiled(think, args)(network, seen, args)
+        chosen = sample(thought[0], rng)
+        reward, done, capped, final_boards = games.step(chosen)
+        if capped.any():  # a capped episode would have gone on, so it is owed the value of its final board
+            reward[capped] += args.gamma * network(final_boards)[1].cpu().numpy()
+        thoughts.append([x.clone() for x in (seen, *thought)])  # a CUDA graph reuses its outputs' memory
+        outcomes.append((chosen, reward, done))
+    boards, logits, values = map(torch.stack, zip(*thoughts))  # [T, N, ...]
+    actions, rewards, dones = (torch.as_tensor(np.array(x), device=args.device) for x in zip(*outcomes))
+
+    actions = actions.unsqueeze(-1)
+    log_probs = logits.log_softmax(dim=-1).gather(-1, actions).squeeze(-1)
+    targets = values + gae(rewards, dones, values, network(games.observe())[1], args)
+    return Batch(*(x.flatten(0, 1) for x in (boards, actions, log_probs, values, targets)))
+
+
+# ---- Learning ----
+
+
+def gae(rewards: Tensor, dones: Tensor, values: Tensor, last_values: Tensor, args: Args) -> Tensor:
+    """A_t = r_t + gamma * [V(s_t+1) + lambda * A_t+1] - V(s_t), within an episode. All are [T, N]."""
+    advantages = torch.empty_like(rewards)
+    future = last_values
+    for t in reversed(range(len(rewards))):
+        advantages[t] = rewards[t] + args.gamma * future * ~dones[t] - values[t]
+        future = values[t] + args.gae_lambda * advantages[t]
+    return advantages
+
+
+def clipped_loss(ratios: Tensor, advantages: Tensor, clip_coef: float) -> Tensor:
+    """The surrogate objective, negated: the more pessimistic of the plain and the clipped estimate."""
+    return -torch.min(ratios * advantages, ratios.clamp(1 - clip_coef, 1 + clip_coef) * advantages).mean()
+
+
+def losses(network: Network, batch: Batch, spread: Tensor, ent_coef: Tensor, args: Args) -> dict[str, Tensor]:
+    """The loss of a minibatch, first, and its parts."""
+    logits, values, _, features = network(batch.boards)
+    log_policy = logits.log_softmax(dim=-1)
+    log_ratios = log_policy.gather(-1, batch.actions).squeeze(-1) - batch.log_probs
+    ratios, advantages = log_ratios.exp(), batch.targets - batch.values
+    policy = clipped_loss(ratios, (advantages - advantages.mean()) / spread, args.clip_coef)
+    value = nn.functional.mse_loss(values, batch.targets) / 2
+    entropy = -(log_policy.exp() * log_policy).sum(dim=-1).mean()
+    return {
+        "loss": policy + args.vf_coef * value - ent_coef * entropy,
+        "policy_loss": policy,
+        "value_loss": value,
+        "feature_norm": features.detach().norm(dim=-1).mean(),
+        "approx_kl": (ratios - 1 - log_ratios).detach().mean(),
+        "entropy": entropy,
+    }
+
+
+# ---- Training ----
+
+
+def update(
+    network: Network, optimizer: "Optimizer", batch: Batch, rng: np.random.Generator, remaining: float, args: Args
+) -> dict[str, float]:
+    """A few passes of gradient steps over the batch. Returns the mean of each loss."""
+    spread = (batch.targets - batch.values).std(correction=0) + 1e-4  # the typical size of an advantage's target
+    ent_coef = torch.tensor(args.ent_coef * remaining, device=args.device)
+    history = []
+    for _ in range(args.update_epochs):
+        order = torch.as_tensor(rng.permutation(len(batch.boards)), device=args.device)
+        for indices in order.tensor_split(args.num_minibatches):
+            minibatch = Batch(*(x.index_select(0, indices) for x in batch))
+            parts = compiled(losses, args)(network, minibatch, spread, ent_coef, args)
+            optimizer.step(parts["loss"], remaining)
+            history.append(torch.stack(list(parts.values())).detach())
+    means = dict(zip(parts, torch.stack(history).mean(dim=0).tolist()))
+    return means | {"explained_variance": 1 - (spread**2 / (batch.targets.var(correction=0) + 1e-8)).item()}
+
+
+def train(args: Args) -> dict[str, Any]:
+    """Train, or go on from the run folder's checkpoint, then evaluate. Returns the run's summary."""
+    args = prepare(args)
+    if summary := finished_summary(args):
+        return summary
+    games, rng = make_games(args, args.num_envs, stream=0)
+    network = Network(games.num_channels, games.num_actions).to(args.device)
+    optimizer = Optimizer(network, args)
+
+    with open_run(args, network, optimizer, games, rng) as run:
+        for remaining in run.updates():  # the share of training still to come, from 1 towards 0
+            batch = rollout(network, games, rng, args)
+            run.log(update(network, optimizer, batch, rng, remaining, args))
+        return run.finish(evaluate(network, args))
+
+
+# ---- Evaluation ----
+
+
+@torch.no_grad()
+def evaluate(network: Network, args: Args) -> list["Episode"]:
+    """Play one fresh episode on each of eval_episodes copies, to its end or the cap, however long the others take."""
+    games, rng = make_games(args, args.eval_episodes, stream=1)
+    while games.copies:
+        acting_logits, *_ = think(network, games.observe(), args)
+        _, done, _, _ = games.step(sample(acting_logits, rng))
+        if done.any():
+            games.retire(done)
+    return games.episodes
+
+
+# ---- The optimiser ----
+# The algorithm ends above. From here on, all is machinery and housekeeping.
+
+
+class Optimizer:
+    """Muon (Jordan et al., 2024) on the two hidden matrices and Adam on the rest, after clipping the gradient.
+
+    Written out because torch.optim.Muon works in bfloat16, which most CPUs are very slow at.
+    """
+
+    def __init__(self, network: nn.Module, args: Args) -> None:
+        self.args, self.weights, self.steps = args, dict(network.named_parameters()), 0
+        self.moments = {name: weight.new_zeros(2, *weight.shape) for name, weight in self.weights.items()}
+
+    @torch.no_grad()
+    def step(self, loss: Tensor, remaining: float) -> None:
+        self.steps += 1
+        gradients = torch.autograd.grad(loss, list(self.weights.values()))
+        clip = (self.args.max_grad_norm / nn.utils.get_total_norm(gradients)).clamp(max=1)
+        for (name, weight), unclipped in zip(self.weights.items(), gradients):
+            gradient, (momentum, square) = unclipped * clip, self.moments[name]
+            momentum.lerp_(gradient, 0.1)
+            if weight.ndim == 2 and name != "head.weight":
+                direction = orthogonalize(gradient.lerp_(momentum, 0.9))  # Nesterov momentum
+                weight.sub_(direction, alpha=self.args.muon_learning_rate * remaining)
+            else:
+                size = (square.lerp_(gradient * gradient, 0.001) / (1 - 0.999**self.steps)).sqrt() + 1e-8
+                weight.addcdiv_(momentum, size, value=-self.args.learning_rate * remaining / (1 - 0.9**self.steps))
+
+
+def orthogonalize(matrix: Tensor) -> Tensor:
+    """Bring a wide matrix's singular values near 1: Newton-Schulz steps, taken on its small Gram matrix."""
+    gram = matrix @ matrix.T
+    squared_norm = gram.trace() + 1e-20
+    gram /= squared_norm
+    factors: list[Tensor] = []
+    for _ in range(3):
+        if factors:
+            gram = factors[-1] @ gram @ factors[-1]
+        factors.append(torch.addmm(gram, gram, gram, beta=-4.7750, alpha=2.0315))
+        factors[-1].diagonal().add_(3.4445)
+    return functools.reduce(torch.mm, reversed(factors)) / squared_norm.sqrt() @ matrix
+
+
+compile_once = functools.cache(torch.compile)
+
+
+def compiled(function: Callable[..., Any], args: Args) -> Callable[..., Any]:
+    """The function itself, or with --compile its compiled form, which on CUDA replays a recorded graph."""
+    if not args.compile:
+        return function
+    torch.compiler.cudagraph_mark_step_begin()  # the last call's outputs may now be overwritten
+    return compile_once(function, mode="reduce-overhead" if args.device == "cuda" else "default")
+
+
+# ---- The games ----
+
+GAMES = {name.replace("_", ""): name for name in ("asterix", "breakout", "freeway", "seaquest", "space_invaders")}
+
+
+class Episode(NamedTuple):
+    global_step: int  # the steps of all copies when it ended
+    score: int
+    length: int
+    truncated: int  # 1 if the cap cut it off
+
+
+class Games:
+    """Copies of one official MinAtar game, stepped together. A copy whose episode ends starts the next at once."""
+
+    def __init__(self, args: Args, seeds: list[np.random.SeedSequence]) -> None:
+        from minatar import Environment  # slow: it brings in matplotlib
+
+        sticky, ramping = (0.1, True) if args.protocol == "standard" else (0.0, False)
+        self.copies = [Environment(args.env_id, sticky, ramping) for _ in seeds]
+        for game, seed in zip(self.copies, seeds):
+            game.seed(seed.generate_state(4))
+            game.reset()  # the game it was built with came from an unseeded generator
+        self.action_set = np.array(self.copies[0].minimal_action_set())
+        self.num_channels, self.num_actions = self.copies[0].n_channels, len(self.action_set)
+        self.device, self.max_episode_steps, self.global_step = args.device, args.max_episode_steps, 0
+        self.returns, self.lengths = np.zeros((2, len(seeds)), dtype=int)
+        self.episodes: list[Episode] = []
+
+    def observe(self, copies: list[Any] | None = None) -> Tensor:
+        """The boards [N, 10, 10, C], as bytes."""
+        boards = bytearray().join([game.state() for game in copies or self.copies])
+        return torch.frombuffer(boards, dtype=torch.uint8).view(-1, 10, 10, self.num_channels).to(self.device)
+
+    def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, Tensor | None]:
+        """The rewards, which episodes ended, which of those the cap cut off, and the final boards of these."""
+        outcomes = [game.act(action) for game, action in zip(self.copies, self.action_set[actions].tolist())]
+        rewards, terminated = map(np.array, zip(*outcomes))
+        self.global_step += len(self.copies)
+        self.returns += rewards
+        self.lengths += 1
+        capped = (self.lengths >= self.max_episode_steps) & ~terminated
+        final_boards = self.observe([self.copies[i] for i in capped.nonzero()[0]]) if capped.any() else None
+        done = terminated | capped
+        for i in done.nonzero()[0]:
+            self.episodes.append(Episode(self.global_step, int(self.returns[i]), int(self.lengths[i]), int(capped[i])))
+            self.returns[i] = self.lengths[i] = 0
+            self.copies[i].reset()
+        return rewards.astype(np.float32), done, capped, final_boards
+
+    def retire(self, which: np.ndarray) -> None:
+        self.copies = [game for game, retired in zip(self.copies, which) if not retired]
+        self.returns, self.lengths = self.returns[~which], self.lengths[~which]
+
+    def dump(self) -> str:
+        """All that the games need to go on exactly, as JSON: unlike a pickle, it runs no code when loaded."""
+        copies = [(game.last_action, vars(game.env) | {"random": game.random.get_state()}) for game in self.copies]
+        return json.dumps([self.global_step, self.returns, self.lengths, copies], default=lambda x: x.tolist())
+
+    def restore(self, text: str) -> None:
+        self.global_step, self.returns[:], self.lengths[:], copies = json.loads(text)
+        for game, (last_action, state) in zip(self.copies, copies):
+            game.last_action = last_action
+            game.random.set_state(tuple(state.pop("random")))
+            for name, value in state.items():
+                setattr(game.env, name, np.array(value) if isinstance(getattr(game.env, name), np.ndarray) else value)
+
+
+def make_games(args: Args, num_copies: int, stream: int) -> tuple[Games, np.random.Generator]:
+    """Games and a generator for the agent, all on independent random streams. Training is stream 0, evaluation 1."""
+    agent_seed, *game_seeds = np.random.SeedSequence(args.seed, spawn_key=[stream]).spawn(num_copies + 1)
+    return Games(args, game_seeds), np.random.default_rng(agent_seed)
+
+
+# ---- The run folder ----
+
+FORMAT_VERSION = 1
+CHECKPOINT_SECONDS = 20
+PLUMBING = ("runs_dir", "device", "threads", "compile", "track", "wandb_project_name", "wandb_entity")
+
+
+def experiment_settings(args: Args) -> dict[str, Any]:
+    """The settings that an experiment's runs share."""
+    return {k: v for k, v in asdict(args).items() if k not in ("env_id", "seed", "exp_name", *PLUMBING)}
+
+
+def run_folder(args: Args) -> Path:
+    identity = SOURCE + json.dumps(experiment_settings(args), default=str)
+    fingerprint = hashlib.sha256(identity.encode()).hexdigest()[:10]
+    return args.runs_dir.expanduser() / f"{args.env_id}__{quote(args.exp_name, safe='')}__{args.seed}__{fingerprint}"
+
+
+def finished_summary(args: Args) -> dict[str, Any] | None:
+    path = run_folder(args) / "summary.json"
+    print(f"{path.parent} is already finished" if path.exists() else path.parent, flush=True)
+    return json.loads(path.read_bytes()) if path.exists() else None
+
+
+def mean(numbers: list[int]) -> float | None:
+    return sum(numbers) / len(numbers) if numbers else None
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """A crash leaves the old file or the new one, never a part."""
+    with open(path.with_name("partial"), "wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(file.name, path)
+
+
+class Run:
+    """The records of a run in progress: its logs, checkpoint and summary."""
+
+    def __init__(self, args: Args, network: Network, optimizer: Optimizer, games: Games, rng: np.random.Generator):
+        self.args, self.network, self.optimizer, self.games, self.rng = args, network, optimizer, games, rng
+        self.folder, self.seconds = run_folder(args), 0.0
+        self.logs = {"episodes.csv": ["global_step,return,length,truncated\n"], "metrics.csv": []}
+        self.tracker: Any = None
+        if (self.folder / "checkpoint.pt").exists():
+            self.load(self.folder / "checkpoint.pt")
+        for name, lines in self.logs.items():  # this drops the rows that came after the checkpoint
+            write_atomically(self.folder / name, "".join(lines).encode())
+        self.returns = [int(row["return"]) for row in csv.DictReader(self.logs["episodes.csv"])]
+        self.save()
+
+    def save(self) -> None:
+        checkpoint = {
+            "network": copy.deepcopy(self.network).cpu().state_dict(),
+            "moments": {name: tensor.cpu() for name, tensor in self.optimizer.moments.items()},
+            "optimizer_steps": self.optimizer.steps,
+            "games": self.games.dump(),
+            "rng": self.rng.bit_generator.state,
+            "logs": {name: "".join(lines) for name, lines in self.logs.items()},
+            "seconds": self.seconds,
+        }
+        torch.save(checkpoint, buffer := io.BytesIO())
+        write_atomically(self.folder / "checkpoint.pt", buffer.getvalue())
+
+    def load(self, path: Path) -> None:
+        try:
+            checkpoint = torch.load(path, map_location=self.args.device, weights_only=True)
+        except Exception as error:
+            raise OSError(f"cannot read {path}: restore it, or delete it to start over") from error
+        self.network.load_state_dict(checkpoint["network"])
+        self.optimizer.moments, self.optimizer.steps = checkpoint["moments"], checkpoint["optimizer_steps"]
+        self.games.restore(checkpoint["games"])
+        self.rng.bit_generator.state, self.seconds = checkpoint["rng"], checkpoint["seconds"]
+        self.logs = {name: text.splitlines(keepends=True) for name, text in checkpoint["logs"].items()}
+        print(f"resuming at step {self.games.global_step:,}", flush=True)
+
+    def updates(self) -> Iterator[float]:
+        """Yield once for each update still to do. In between: show progress, checkpoint, and stop if asked to."""
+        batch_size = self.args.num_envs * self.args.num_steps
+        total, start = self.args.total_timesteps // batch_size * batch_size, self.games.global_step
+        bar = tqdm(total=total, initial=start, unit="step", unit_scale=True, disable=None)  # only on a terminal
+        with bar, deferred_signals() as signals:
+            self.clock = saved = time.perf_counter()
+            for step in range(start, total, batch_size):
+                yield 1 - step / total
+                status = f"Last {show(mean(self.returns[-100:]))}"
+                bar.set_postfix_str(status, refresh=False)
+                bar.update(batch_size)
+                if signals or self.games.global_step == total or self.clock - saved > CHECKPOINT_SECONDS:
+                    self.save()
+                    saved = self.clock
+                    if bar.disable:
+                        print(f"step {self.games.global_step:,} of {total:,}  {status}", flush=True)
+                    if signals:
+                        break
+        if signals:
+            print(f"stopped at step {self.games.global_step:,}: the same command goes on", file=sys.stderr)
+            sys.exit(128 + signals[0])
+
+    def log(self, metrics: dict[str, float]) -> None:
+        """Record an update and the episodes that ended in it. A dead network stops here, before it is checkpointed."""
+        sizes = [weight.detach().norm().item() for weight in self.network.parameters()]
+        if not all(map(math.isfinite, [*metrics.values(), *sizes])):
+            raise FloatingPointError(f"a loss or weight is not finite at step {self.games.global_step:,}")
+        episodes, self.games.episodes = self.games.episodes, []
+        self.returns += [episode.score for episode in episodes]
+        started, self.clock = self.clock, time.perf_counter()
+        self.seconds += self.clock - started
+        row = {
+            "global_step": self.games.global_step,
+            "seconds": round(self.seconds, 3),
+            "charts/SPS": round(self.games.global_step / self.seconds),
+            "charts/episodic_return": mean([episode.score for episode in episodes]),
+            "charts/episodic_length": mean([episode.length for episode in episodes]),
+        } | {f"losses/{name}": float(f"{value:.6g}") for name, value in metrics.items()}
+        self.append("metrics.csv", [row.values()] if self.logs["metrics.csv"] else [row.keys(), row.values()])
+        self.append("episodes.csv", episodes)
+        if self.tracker:
+            self.tracker.log({name: value for name, value in row.items() if value is not None})
+
+    def append(self, name: str, rows: Iterable[Iterable[Any]]) -> None:
+        lines = [",".join("" if cell is None else str(cell) for cell in row) + "\n" for row in rows]
+        self.logs[name] += lines
+        with open(self.folder / name, "a", encoding="utf-8", newline="") as file:
+            file.writelines(lines)
+
+    def finish(self, evaluation: list[Episode]) -> dict[str, Any]:
+        summary = {
+            "global_step": self.games.global_step,
+            "overall": mean(self.returns),
+            "last": mean(self.returns[-100:]),
+            "eval": mean([episode.score for episode in evaluation]),
+            "episodes": len(self.returns),
+            "capped_episodes": sum(int(row["truncated"]) for row in csv.DictReader(self.logs["episodes.csv"])),
+            "eval_episodes": len(evaluation),
+            "eval_capped_episodes": sum(episode.truncated for episode in evaluation),
+            "protocol": self.args.protocol,
+            "seconds": round(self.seconds, 3),
+        }
+        if self.tracker:
+            self.tracker.summary.update(summary)
+        write_atomically(self.folder / "summary.json", json.dumps(summary, indent=2).encode())
+        return summary
+
+
+@contextlib.contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Note Ctrl-C and SIGTERM in a list, so that they cannot stop an update half way."""
+    signals: list[int] = []
+    with contextlib.ExitStack() as restore:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            restore.callback(signal.signal, number, signal.signal(number, lambda received, _: signals.append(received)))
+        yield signals
+
+
+@contextlib.contextmanager
+def open_run(args: Args, *learner: Any) -> Iterator[Run]:
+    """Lock the run's folder, describe the run there if it is new, and connect it to wandb if asked."""
+    folder = run_folder(args)
+    folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / "lock", timeout=0), contextlib.ExitStack() as tracking:
+        if not (folder / "config.json").exists():
+            defaults = experiment_settings(Args())
+            config = {
+                "format_version": FORMAT_VERSION,
+                "script": Path(__file__).stem,
+                "fingerprint": folder.name.rpartition("__")[2],
+                "run_id": uuid.uuid4().hex,
+                "settings": asdict(args),
+                "changed": {k: v for k, v in experiment_settings(args).items() if v != defaults[k]},
+                "versions": {"python": sys.version.split()[0]} | {p: version(p) for p in ("torch", "numpy", "minatar")},
+            }
+            write_atomically(folder / "script.py", SOURCE.encode())
+            write_atomically(folder / "config.json", json.dumps(config, indent=2, default=str).encode())
+        run = Run(args, *learner)
+        if args.track:
+            run.tracker = tracking.enter_context(start_wandb(args, folder))
+        yield run
+
+
+def start_wandb(args: Args, folder: Path) -> Any:
+    config = json.loads((folder / "config.json").read_bytes())
+    try:
+        import wandb
+
+        identity = {"id": config["run_id"], "name": folder.name, "config": config["settings"]}
+        tracker = wandb.init(args.wandb_entity, args.wandb_project_name, dir=folder, resume="allow", **identity)
+    except Exception as error:
+        raise UsageError(f"--track: {error} (WANDB_MODE=offline needs no login or network)") from error
+    tracker.define_metric("*", step_metric="global_step")
+    return tracker
+
+
+# ---- The command line ----
+
+LIMITS = {
+    (0, 2**32 - 1): "seed",
+    (1, 10**12): "total_timesteps max_episode_steps",
+    (1, 8192): "num_envs num_steps num_minibatches update_epochs eval_episodes",
+    (1, 256): "threads",
+    (0, 0.99999): "gamma",
+    (0, 1): "td_lambda gae_lambda epsilon_start epsilon_end exploration_fraction",
+    (1e-9, 1): "learning_rate muon_learning_rate reward_learning_rate clip_coef",
+    (0, 10**6): "eta feature_coef kl_coef vf_coef ent_coef",
+    (1e-9, 10**9): "max_grad_norm",
+}
+MAX_BATCH_SIZE = 2**18
+
+
+class UsageError(ValueError):
+    """Settings that cannot be run."""
+
+
+def checked(args: Args) -> Args:
+    """The settings with whole numbers and the game's name made regular, or a refusal that names the flag at fault."""
+    args = replace(args)
+    for field in fields(args):
+        flag, value = f"--{field.name.replace('_', '-')}", getattr(args, field.name)
+        for (low, high), names in LIMITS.items():
+            if field.name in names.split() and not low <= value <= high:
+                raise UsageError(f"{flag} must be from {low:,} to {high:,}, not {value:,.15g}")
+        if field.type is int and value % 1:
+            raise UsageError(f"{flag} must be a whole number, not {value}")
+        if field.type in (int, float):
+            setattr(args, field.name, field.type(value))
+    batch_size = args.num_envs * args.num_steps
+    for wrong, cause in [
+        (batch_size > MAX_BATCH_SIZE, f"over the limit of {MAX_BATCH_SIZE:,}"),
+        (batch_size > args.total_timesteps, "more than --total-timesteps"),
+        (batch_size < getattr(args, "num_minibatches", 1), "fewer than --num-minibatches"),
+    ]:
+        if wrong:
+            raise UsageError(f"--num-envs x --num-steps is a batch of {batch_size:,} steps, {cause}")
+    if not (args.exp_name.isprintable() and 0 < len(quote(args.exp_name, safe="")) <= 100):
+        raise UsageError("--exp-name must be 1 to 100 printable characters, fewer if they are not letters or digits")
+
+    name = re.sub(r"^minatar/|[-_\s]|v1$", "", args.env_id.strip().lower())
+    if name.endswith("v0"):
+        raise UsageError("--env-id: -v0 means all six actions, and these scripts use the minimal set, as -v1 does")
+    if name not in GAMES:
+        raise UsageError(f"--env-id: no game {args.env_id!r}; choose from {', '.join(GAMES.values())}")
+    return replace(args, env_id=GAMES[name])
+
+
+def prepare(args: Args) -> Args:
+    """Check the settings, choose the device and set torch up."""
+    args = checked(args)
+    if args.device == "auto":
+        args = replace(args, device="cuda" if torch.cuda.is_available() else "cpu")
+    if not getattr(torch, args.device).is_available():
+        raise UsageError(f"--device {args.device}: torch finds no such device here")
+    torch.manual_seed(args.seed)
+    torch.set_num_threads(args.threads)
+    torch.set_flush_denormal(True)  # the momentum of idle units decays into numbers that CPUs are slow at
+    torch.empty(30 << 20, dtype=torch.uint8)  # once it has freed a big block, glibc keeps freed memory for reuse
+    try:
+        compiled(torch.relu, args)(torch.ones(2, device=args.device))
+    except RuntimeError as error:
+        raise UsageError(f"--compile does not work here: {error}") from error
+    return args
+
+
+def parse_args(argv: list[str] | None = None) -> Args:
+    registry = ConstructorRegistry()  # read whole numbers as floats, so that 1e7 is one
+    spec = PrimitiveConstructorSpec(1, "INT", lambda words: float(words[0]), lambda _: True, lambda n: [str(n)])
+    registry.primitive_rule(lambda field: spec if field.type is int else None)
+    return tyro.cli(Args, args=argv, description=__doc__, registry=registry)
+
+
+def show(score: float | None) -> str:
+    return "no finished episode" if score is None else f"{score:.2f}"
+
+
+def main() -> None:
+    try:
+        summary = train(parse_args())
+    except KeyboardInterrupt:
+        print("stopped: the same command goes on", file=sys.stderr)
+        sys.exit(130)
+    except filelock.Timeout as error:
+        sys.exit(f"error: another process is already running {Path(error.lock_file).parent}")
+    except (UsageError, OSError, FloatingPointError) as error:
+        print(f"error: {error}".splitlines()[0], file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    shown = summary | {name: show(summary[name]) for name in ("overall", "last", "eval")}
+    print("{global_step:,} steps on the {protocol} protocol, in {seconds:.0f} s".format(**shown))
+    print("Overall  {overall}  ({episodes:,} episodes, {capped_episodes} capped)\nLast     {last}".format(**shown))
+    print("Eval     {eval}  ({eval_episodes} episodes, {eval_capped_episodes} capped)".format(**shown))
+
+
+if __name__ == "__main__":
+    main()
