@@ -1,0 +1,1 @@
+"""Tools for many runs: sweep, report, watch and speed."""

@@ -1,0 +1,67 @@
+"""Run a sweep's jobs as a Slurm job array."""
+
+import shutil
+import signal
+import time
+from dataclasses import dataclass
+
+from .cli import InputError
+from .grid import Job
+
+
+@dataclass
+class SlurmOptions:
+    partition: str | None = None  # send the runs to this Slurm partition, as a job array
+    minutes: int = 60  # time limit of one run; a run that reaches it is queued again and resumes
+    memory_gb: int = 2  # memory for one run
+    sbatch: tuple[str, ...] = ()  # further sbatch options, as in account=lab gres=gpu:1
+
+
+@dataclass
+class Task:
+    """What runs on the node. Queued again, it repeats its command, and the script resumes."""
+
+    job: Job
+
+    def __call__(self) -> int:
+        code = self.job.start(threads=1).wait()
+        while code in (128 + signal.SIGTERM, -signal.SIGTERM, -signal.SIGUSR2):
+            time.sleep(1)  # Slurm is taking the node back: returning now would report the run as failed
+        return code
+
+    def checkpoint(self) -> object:
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+class SlurmPool:
+    def __init__(self, jobs: list[Job], options: SlurmOptions, workers: int | None) -> None:
+        import submitit
+
+        if not shutil.which("sbatch"):
+            raise InputError("--slurm.partition needs Slurm, and there is no sbatch here")
+        executor = submitit.SlurmExecutor(jobs[0].runs_dir / "logs" / "slurm", max_num_timeout=100)
+        executor.update_parameters(
+            job_name="rs-sweep",
+            partition=options.partition,
+            time=options.minutes,
+            mem=f"{options.memory_gb}G",
+            cpus_per_task=1,
+            array_parallelism=workers or len(jobs),
+            additional_parameters={"requeue": True}
+            | {k: v or True for k, _, v in (o.partition("=") for o in options.sbatch)},
+        )
+        try:
+            self.running = dict(zip(jobs, executor.submit_array([Task(job) for job in jobs])))
+        except submitit.core.utils.FailedJobError as error:
+            raise InputError(f"Slurm refused the jobs: {str(error).strip().splitlines()[-1]}") from error
+
+    def advance(self) -> dict[Job, bool]:
+        """The jobs that have ended since the last call, and whether each succeeded."""
+        ended = [job for job, task in self.running.items() if task.done()]
+        return {job: (task := self.running.pop(job)).exception() is None and task.result() == 0 for job in ended}
+
+    def stop(self) -> None:
+        for task in self.running.values():
+            task.cancel(check=False)

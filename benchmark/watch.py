@@ -1,0 +1,102 @@
+"""Make a GIF of a run's agent playing. For RS, bars show the policy before and after the improvement.
+
+This runs the script.py in the run's folder, so use it only on runs that you trust.
+
+    python -m benchmark.watch runs/asterix__rs_signpg__1__* --out play.gif
+"""
+
+import importlib.util
+import pickle
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+import tyro
+
+from .cli import InputError, require_at_least, short_errors
+
+if TYPE_CHECKING:
+    from .frames import Moment
+
+MAX_STEPS = 3000  # every frame is held in memory until the GIF is written
+
+
+@dataclass
+class Args:
+    run: tyro.conf.Positional[Path]  # a run folder, finished or not
+    out: Path = Path("play.gif")  # the GIF to write
+    seed: int = 1  # which episode to play
+    steps: int = 500  # stop here if the episode has not ended
+    fps: int = 10  # game steps a second
+
+
+def load_script(path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location("watched_script", path)
+    assert spec and spec.loader
+    script = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    exec(compile(path.read_bytes(), path, "exec"), vars(script))  # an import would leave __pycache__ in the run folder
+    return script
+
+
+def play(folder: Path, seed: int, steps: int) -> Iterator["Moment"]:
+    import torch
+
+    from .folders import read_config
+    from .frames import Moment
+
+    for name in ("config.json", "script.py", "checkpoint.pt"):
+        if not (folder / name).is_file():
+            raise InputError(f"{folder} is not a run folder: it has no {name}")
+    try:
+        settings = read_config(folder)["settings"]
+        weights = torch.load(folder / "checkpoint.pt", map_location="cpu", weights_only=True)["network"]
+    except (ValueError, KeyError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
+        raise InputError(f"{folder} has a damaged config.json or checkpoint.pt") from error
+    script = load_script(folder / "script.py")
+    args = script.Args(**settings | {"seed": seed, "device": "cpu", "compile": False})
+    torch.set_num_threads(1)
+    games, rng = script.make_games(args, 1, stream=2)
+    network = script.Network(games.num_channels, games.num_actions).requires_grad_(False)
+    network.load_state_dict(weights)
+    names, score = [games.copies[0].env.action_map[action] for action in games.action_set], 0.0
+
+    for step in range(steps):
+        boards = games.observe()
+        acting_logits = script.think(network, boards, args)[0]
+        logits = [acting_logits]
+        if hasattr(args, "improved_sampling"):
+            logits = [script.think(network, boards, replace(args, improved_sampling=on))[0] for on in (False, True)]
+        actions = script.sample(acting_logits, rng)
+        policies = [x[0].softmax(dim=0).tolist() for x in logits]
+        yield Moment(boards[0].numpy(), names, policies, int(actions[0]), score, step)
+        rewards, done, _, _ = games.step(actions)
+        score += float(rewards[0])
+        if done[0]:
+            return
+
+
+def watch(args: Args) -> None:
+    from .frames import draw
+
+    require_at_least(0, seed=args.seed)
+    require_at_least(1, steps=args.steps, fps=args.fps)
+    if args.steps > MAX_STEPS or args.fps > 50 or args.out.suffix.lower() != ".gif":
+        raise InputError(f"--steps is at most {MAX_STEPS}, --fps is at most 50, and --out must end in .gif")
+    frames = [draw(moment) for moment in play(args.run.expanduser(), args.seed, args.steps)]
+    out = args.out.expanduser()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    durations = [1000 // args.fps] * (len(frames) - 1) + [1500]
+    frames[0].save(out, save_all=True, append_images=frames[1:], duration=durations, loop=0, optimize=False)
+    print(f"{out}: {len(frames)} steps")
+
+
+def main() -> None:
+    with short_errors():
+        watch(tyro.cli(Args, description=__doc__))
+
+
+if __name__ == "__main__":
+    main()

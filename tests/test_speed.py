@@ -1,0 +1,20 @@
+"""The speed benchmark compares like with like, and its parts add up. No test here judges a time."""
+
+import pytest
+
+import rs_signpg
+from benchmark import sb3_ppo, speed
+
+
+def test_the_peer_has_our_hidden_layers():
+    peer = sb3_ppo.make_model(sb3_ppo.Settings(num_envs=2)).policy
+    ours = rs_signpg.Network(4, 5)
+    assert [w.numel() for w in peer.features_extractor.parameters()] == [w.numel() for w in ours.parameters()][:4]
+    assert not list(peer.mlp_extractor.parameters())
+
+
+def test_the_benchmark_prints_the_comparison_and_the_split(command):
+    code, out, _ = command(speed, "--batches", 1, "--rounds", 1)
+    assert code == 0 and "SB3 PPO, same work" in out
+    shares = [int(line.split()[-1].rstrip("%")) for line in out.splitlines() if line.endswith("%")]
+    assert len(shares) == 4 and sum(shares) == pytest.approx(100, abs=2)
