@@ -23,19 +23,21 @@ from torch import Tensor, nn
 
 @dataclass
 class Settings:
+    """The defaults are the best that we found on Asterix."""
+
     env_id: str = "asterix"
     seed: int = 1
     total_timesteps: int = 10_000_000
     num_envs: int = 128
     num_steps: int = 32
     num_minibatches: int = 8
-    update_epochs: int = 2
+    update_epochs: int = 4
     learning_rate: float = 0.0025
-    gae_lambda: float = 0.95
+    gae_lambda: float = 0.8
     clip_coef: float = 0.2
     ent_coef: float = 0.01
     vf_coef: float = 0.5
-    normalize_rewards: bool = False
+    normalize_rewards: bool = True
 
 
 class Trunk(BaseFeaturesExtractor):
