@@ -88,8 +88,15 @@ from tqdm import tqdm
 # ---- The network ----
 
 
+class Outputs(NamedTuple):
+    logits: Tensor  # [B, A]
+    values: Tensor  # [B]
+    raw_advantages: Tensor  # [B, A]: the action values, up to a constant for each board
+    features: Tensor  # [B, 128]
+
+
 class Network(nn.Module):
-    """Boards [B, 10, 10, C] to logits [B, A], values [B], action values up to a constant [B, A], features [B, 128]."""
+    """A convolution and a hidden layer on boards [B, 10, 10, C], then one linear head for every output."""
 
     def __init__(self, num_channels: int, num_actions: int) -> None:
         super().__init__()
@@ -100,14 +107,14 @@ class Network(nn.Module):
         nn.init.normal_(self.head.weight, std=0.001)
         nn.init.zeros_(self.head.bias)
 
-    def forward(self, boards: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def forward(self, boards: Tensor) -> Outputs:
         channels = boards.shape[-1]
         rows = boards.float().flatten(2)  # [B, 10, 10 * C]
         patches = rows.unfold(1, 4, 2).unfold(2, 4 * channels, 2 * channels)  # [B, 4, 4, 4, 4 * C], at stride 2
         maps = self.conv(patches.reshape(-1, self.conv.in_features)).relu_()
         features = self.hidden(maps.view(len(boards), -1)).relu_()
         logits, values, raw_advantages = self.head(features).split([self.num_actions, 1, self.num_actions], dim=1)
-        return logits, values.squeeze(1), 0.1 * raw_advantages, features  # actions differ less than states do
+        return Outputs(logits, values.squeeze(1), 0.1 * raw_advantages, features)  # actions differ less than states
 
 
 # ---- Sampling ----
@@ -145,7 +152,7 @@ def rollout(network: Network, games: "Games", rng: np.random.Generator, args: Ar
         chosen = sample(thought[0], rng)
         reward, done, capped, final_boards = games.step(chosen)
         if capped.any():  # a capped episode would have gone on, so it is owed the value of its final board
-            reward[capped] += args.gamma * network(final_boards)[1].cpu().numpy()
+            reward[capped] += args.gamma * network(final_boards).values.cpu().numpy()
         thoughts.append([x.clone() for x in (seen, *thought)])  # a CUDA graph reuses its outputs' memory
         outcomes.append((chosen, reward, done))
     boards, logits, values = map(torch.stack, zip(*thoughts))  # [T, N, ...]
@@ -153,7 +160,7 @@ def rollout(network: Network, games: "Games", rng: np.random.Generator, args: Ar
 
     actions = actions.unsqueeze(-1)
     log_probs = logits.log_softmax(dim=-1).gather(-1, actions).squeeze(-1)
-    targets = values + gae(rewards, dones, values, network(games.observe())[1], args)
+    targets = values + gae(rewards, dones, values, network(games.observe()).values, args)
     return Batch(*(x.flatten(0, 1) for x in (boards, actions, log_probs, values, targets)))
 
 
@@ -176,7 +183,7 @@ def clipped_loss(ratios: Tensor, advantages: Tensor, clip_coef: float) -> Tensor
 
 
 def losses(network: Network, batch: Batch, spread: Tensor, ent_coef: Tensor, args: Args) -> dict[str, Tensor]:
-    """The loss of a minibatch, first, and its parts."""
+    """The loss of a minibatch and its parts. spread is the standard deviation of the advantages in the whole batch."""
     logits, values, _, features = network(batch.boards)
     log_policy = logits.log_softmax(dim=-1)
     log_ratios = log_policy.gather(-1, batch.actions).squeeze(-1) - batch.log_probs
@@ -202,7 +209,7 @@ def update(
 ) -> dict[str, float]:
     """A few passes of gradient steps over the batch. Returns the mean of each loss."""
     spread = (batch.targets - batch.values).std(correction=0) + 1e-4  # the typical size of an advantage's target
-    ent_coef = torch.tensor(args.ent_coef * remaining, device=args.device)
+    ent_coef = torch.tensor(args.ent_coef * remaining, device=args.device)  # the bonus fades as training ends
     history = []
     for _ in range(args.update_epochs):
         order = torch.as_tensor(rng.permutation(len(batch.boards)), device=args.device)
@@ -237,6 +244,7 @@ def train(args: Args) -> dict[str, Any]:
 @torch.no_grad()
 def evaluate(network: Network, args: Args) -> list["Episode"]:
     """Play one fresh episode on each of eval_episodes copies, to its end or the cap, however long the others take."""
+    print(f"evaluating on {args.eval_episodes} episodes", flush=True)
     games, rng = make_games(args, args.eval_episodes, stream=1)
     while games.copies:
         acting_logits, *_ = think(network, games.observe(), args)
@@ -251,7 +259,7 @@ def evaluate(network: Network, args: Args) -> list["Episode"]:
 
 
 class Optimizer:
-    """Muon (Jordan et al., 2024) on the two hidden matrices and Adam on the rest, after clipping the gradient.
+    """Muon (Jordan et al., 2024) on the hidden matrices and Adam on the head and biases, after clipping.
 
     Written out because torch.optim.Muon works in bfloat16, which most CPUs are very slow at.
     """
@@ -263,14 +271,14 @@ class Optimizer:
     @torch.no_grad()
     def step(self, loss: Tensor, remaining: float) -> None:
         self.steps += 1
-        gradients = torch.autograd.grad(loss, list(self.weights.values()))
+        gradients = torch.autograd.grad(loss, list(self.weights.values()), materialize_grads=True)
         clip = (self.args.max_grad_norm / nn.utils.get_total_norm(gradients)).clamp(max=1)
         for (name, weight), unclipped in zip(self.weights.items(), gradients):
             gradient, (momentum, square) = unclipped * clip, self.moments[name]
             momentum.lerp_(gradient, 0.1)
-            if weight.ndim == 2 and name != "head.weight":
-                direction = orthogonalize(gradient.lerp_(momentum, 0.9))  # Nesterov momentum
-                weight.sub_(direction, alpha=self.args.muon_learning_rate * remaining)
+            if weight.ndim > 1 and "head" not in name:
+                direction = orthogonalize(gradient.lerp_(momentum, 0.9).flatten(1))  # Nesterov momentum
+                weight.sub_(direction.view_as(weight), alpha=self.args.muon_learning_rate * remaining)
             else:
                 size = (square.lerp_(gradient * gradient, 0.001) / (1 - 0.999**self.steps)).sqrt() + 1e-8
                 weight.addcdiv_(momentum, size, value=-self.args.learning_rate * remaining / (1 - 0.9**self.steps))
@@ -564,7 +572,7 @@ def start_wandb(args: Args, folder: Path) -> Any:
         identity = {"id": config["run_id"], "name": folder.name, "config": config["settings"]}
         tracker = wandb.init(args.wandb_entity, args.wandb_project_name, dir=folder, resume="allow", **identity)
     except Exception as error:
-        raise UsageError(f"--track: {error} (WANDB_MODE=offline needs no login or network)") from error
+        raise UsageError(f"--track needs wandb, with a login or WANDB_MODE=offline: {error}") from error
     tracker.define_metric("*", step_metric="global_step")
     return tracker
 
@@ -638,9 +646,15 @@ def prepare(args: Args) -> Args:
     return args
 
 
+def parse_number(words: list[str]) -> float:
+    """Whole numbers go through float, so that 1e7 is one. checked() refuses the rest."""
+    number = float(words[0])
+    return int(number) if number.is_integer() else number
+
+
 def parse_args(argv: list[str] | None = None) -> Args:
-    registry = ConstructorRegistry()  # read whole numbers as floats, so that 1e7 is one
-    spec = PrimitiveConstructorSpec(1, "INT", lambda words: float(words[0]), lambda _: True, lambda n: [str(n)])
+    registry = ConstructorRegistry()
+    spec = PrimitiveConstructorSpec(1, "INT", parse_number, lambda _: True, lambda n: [str(n)])
     registry.primitive_rule(lambda field: spec if field.type is int else None)
     return tyro.cli(Args, args=argv, description=__doc__, registry=registry)
 
@@ -661,7 +675,7 @@ def main() -> None:
         print(f"error: {error}".splitlines()[0], file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
     shown = summary | {name: show(summary[name]) for name in ("overall", "last", "eval")}
-    print("{global_step:,} steps on the {protocol} protocol, in {seconds:.0f} s".format(**shown))
+    print("{global_step:,} steps on the {protocol} protocol, in {seconds:.0f} s".format(**summary))
     print("Overall  {overall}  ({episodes:,} episodes, {capped_episodes} capped)\nLast     {last}".format(**shown))
     print("Eval     {eval}  ({eval_episodes} episodes, {eval_capped_episodes} capped)".format(**shown))
 

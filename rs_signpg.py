@@ -11,6 +11,8 @@ with its own values and acts on the result. Then it learns the values and clones
     act       a ~ pi'
     learn     TD error of Q + feature regulariser + KL(pi' || pi)
 
+We add two terms to the paper's loss: the TD error of A alone, normalised, and an entropy bonus.
+
     python rs_signpg.py --env-id breakout --total-timesteps 2e6
 """
 
@@ -61,7 +63,7 @@ class Args:
     improved_sampling: bool = True  # act on the improved policy pi', not on pi
     feature_coef: float = 0.001  # weight of the feature regulariser
     kl_coef: float = 0.3  # weight of the cloning loss
-    vf_coef: float = 1.0  # weight of the TD error of Q
+    vf_coef: float = 0.3  # weight of the TD error of Q
     ent_coef: float = 0.006  # weight of the entropy bonus; falls linearly to 0
     gamma: float = 0.99  # discount factor
     td_lambda: float = 0.8  # how far the targets look ahead: 0 is one step, 1 is the whole rollout
@@ -98,8 +100,15 @@ def improve(logits: Tensor, advantages: Tensor, args: Args) -> Tensor:
 # ---- The network ----
 
 
+class Outputs(NamedTuple):
+    logits: Tensor  # [B, A]
+    values: Tensor  # [B]
+    raw_advantages: Tensor  # [B, A]: the action values, up to a constant for each board
+    features: Tensor  # [B, 128]
+
+
 class Network(nn.Module):
-    """Boards [B, 10, 10, C] to logits [B, A], values [B], action values up to a constant [B, A], features [B, 128]."""
+    """A convolution and a hidden layer on boards [B, 10, 10, C], then one linear head for every output."""
 
     def __init__(self, num_channels: int, num_actions: int) -> None:
         super().__init__()
@@ -110,14 +119,14 @@ class Network(nn.Module):
         nn.init.normal_(self.head.weight, std=0.001)
         nn.init.zeros_(self.head.bias)
 
-    def forward(self, boards: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def forward(self, boards: Tensor) -> Outputs:
         channels = boards.shape[-1]
         rows = boards.float().flatten(2)  # [B, 10, 10 * C]
         patches = rows.unfold(1, 4, 2).unfold(2, 4 * channels, 2 * channels)  # [B, 4, 4, 4, 4 * C], at stride 2
         maps = self.conv(patches.reshape(-1, self.conv.in_features)).relu_()
         features = self.hidden(maps.view(len(boards), -1)).relu_()
         logits, values, raw_advantages = self.head(features).split([self.num_actions, 1, self.num_actions], dim=1)
-        return logits, values.squeeze(1), 0.1 * raw_advantages, features  # actions differ less than states do
+        return Outputs(logits, values.squeeze(1), 0.1 * raw_advantages, features)  # actions differ less than states
 
 
 # ---- Sampling ----
@@ -140,7 +149,8 @@ def think(network: Network, boards: Tensor, args: Args) -> tuple[Tensor, Tensor,
     """The logits to act on, the improved logits, the values and the raw advantages."""
     logits, values, raw_advantages, _ = network(boards)
     improved_logits = improve(logits, centre(raw_advantages, logits.softmax(dim=-1)), args)
-    return improved_logits if args.improved_sampling else logits, improved_logits, values, raw_advantages
+    acting_logits = improved_logits if args.improved_sampling else logits
+    return acting_logits, improved_logits, values, raw_advantages
 
 
 class Batch(NamedTuple):
@@ -161,15 +171,16 @@ def rollout(network: Network, games: "Games", rng: np.random.Generator, args: Ar
         chosen = sample(acting_logits, rng)
         reward, done, capped, final_boards = games.step(chosen)
         if capped.any():  # a capped episode would have gone on, so it is owed the value of its final board
-            reward[capped] += args.gamma * network(final_boards)[1].cpu().numpy()
+            reward[capped] += args.gamma * network(final_boards).values.cpu().numpy()
         thoughts.append([x.clone() for x in (seen, *thought)])  # a CUDA graph reuses its outputs' memory
         outcomes.append((chosen, reward, done))
     boards, improved_logits, values, raw_advantages = map(torch.stack, zip(*thoughts))  # [T, N, ...]
     actions, rewards, dones = (torch.as_tensor(np.array(x), device=args.device) for x in zip(*outcomes))
 
+    # We learn about the policy that plays: Q = values + advantages centred under pi', so that E_pi'[Q] = values.
     actions, improved_log_policy = actions.unsqueeze(-1), improved_logits.log_softmax(dim=-1)
     advantages = centre(raw_advantages, improved_log_policy.exp()).gather(-1, actions).squeeze(-1)
-    targets = td_targets(rewards, dones, values, values + advantages, network(games.observe())[1], args)
+    targets = td_targets(rewards, dones, values, values + advantages, network(games.observe()).values, args)
     return Batch(*(x.flatten(0, 1) for x in (boards, actions, improved_log_policy, values, targets)))
 
 
@@ -193,12 +204,11 @@ def feature_loss(features: Tensor) -> Tensor:
 
 def cloning_loss(improved_log_policy: Tensor, log_policy: Tensor) -> Tensor:
     """KL(pi' || pi), with pi' fixed."""
-    target = improved_log_policy.detach()
-    return (target.exp() * (target - log_policy)).sum(dim=-1).mean()
+    return nn.functional.kl_div(log_policy, improved_log_policy.detach().exp(), reduction="batchmean")
 
 
 def losses(network: Network, batch: Batch, spread: Tensor, ent_coef: Tensor, args: Args) -> dict[str, Tensor]:
-    """The loss of a minibatch, first, and its parts."""
+    """The loss of a minibatch and its parts. spread is the standard deviation of G - V' over the whole batch."""
     logits, values, raw_advantages, features = network(batch.boards)
     log_policy = logits.log_softmax(dim=-1)
     advantages = centre(raw_advantages, batch.improved_log_policy.exp()).gather(-1, batch.actions).squeeze(-1)
@@ -228,7 +238,7 @@ def update(
 ) -> dict[str, float]:
     """A few passes of gradient steps over the batch. Returns the mean of each loss."""
     spread = (batch.targets - batch.values).std(correction=0) + 1e-4  # the typical size of an advantage's target
-    ent_coef = torch.tensor(args.ent_coef * remaining, device=args.device)
+    ent_coef = torch.tensor(args.ent_coef * remaining, device=args.device)  # the bonus fades as training ends
     history = []
     for _ in range(args.update_epochs):
         order = torch.as_tensor(rng.permutation(len(batch.boards)), device=args.device)
@@ -263,6 +273,7 @@ def train(args: Args) -> dict[str, Any]:
 @torch.no_grad()
 def evaluate(network: Network, args: Args) -> list["Episode"]:
     """Play one fresh episode on each of eval_episodes copies, to its end or the cap, however long the others take."""
+    print(f"evaluating on {args.eval_episodes} episodes", flush=True)
     games, rng = make_games(args, args.eval_episodes, stream=1)
     while games.copies:
         acting_logits, *_ = think(network, games.observe(), args)
@@ -277,7 +288,7 @@ def evaluate(network: Network, args: Args) -> list["Episode"]:
 
 
 class Optimizer:
-    """Muon (Jordan et al., 2024) on the two hidden matrices and Adam on the rest, after clipping the gradient.
+    """Muon (Jordan et al., 2024) on the hidden matrices and Adam on the head and biases, after clipping.
 
     Written out because torch.optim.Muon works in bfloat16, which most CPUs are very slow at.
     """
@@ -289,14 +300,14 @@ class Optimizer:
     @torch.no_grad()
     def step(self, loss: Tensor, remaining: float) -> None:
         self.steps += 1
-        gradients = torch.autograd.grad(loss, list(self.weights.values()))
+        gradients = torch.autograd.grad(loss, list(self.weights.values()), materialize_grads=True)
         clip = (self.args.max_grad_norm / nn.utils.get_total_norm(gradients)).clamp(max=1)
         for (name, weight), unclipped in zip(self.weights.items(), gradients):
             gradient, (momentum, square) = unclipped * clip, self.moments[name]
             momentum.lerp_(gradient, 0.1)
-            if weight.ndim == 2 and name != "head.weight":
-                direction = orthogonalize(gradient.lerp_(momentum, 0.9))  # Nesterov momentum
-                weight.sub_(direction, alpha=self.args.muon_learning_rate * remaining)
+            if weight.ndim > 1 and "head" not in name:
+                direction = orthogonalize(gradient.lerp_(momentum, 0.9).flatten(1))  # Nesterov momentum
+                weight.sub_(direction.view_as(weight), alpha=self.args.muon_learning_rate * remaining)
             else:
                 size = (square.lerp_(gradient * gradient, 0.001) / (1 - 0.999**self.steps)).sqrt() + 1e-8
                 weight.addcdiv_(momentum, size, value=-self.args.learning_rate * remaining / (1 - 0.9**self.steps))
@@ -590,7 +601,7 @@ def start_wandb(args: Args, folder: Path) -> Any:
         identity = {"id": config["run_id"], "name": folder.name, "config": config["settings"]}
         tracker = wandb.init(args.wandb_entity, args.wandb_project_name, dir=folder, resume="allow", **identity)
     except Exception as error:
-        raise UsageError(f"--track: {error} (WANDB_MODE=offline needs no login or network)") from error
+        raise UsageError(f"--track needs wandb, with a login or WANDB_MODE=offline: {error}") from error
     tracker.define_metric("*", step_metric="global_step")
     return tracker
 
@@ -664,9 +675,15 @@ def prepare(args: Args) -> Args:
     return args
 
 
+def parse_number(words: list[str]) -> float:
+    """Whole numbers go through float, so that 1e7 is one. checked() refuses the rest."""
+    number = float(words[0])
+    return int(number) if number.is_integer() else number
+
+
 def parse_args(argv: list[str] | None = None) -> Args:
-    registry = ConstructorRegistry()  # read whole numbers as floats, so that 1e7 is one
-    spec = PrimitiveConstructorSpec(1, "INT", lambda words: float(words[0]), lambda _: True, lambda n: [str(n)])
+    registry = ConstructorRegistry()
+    spec = PrimitiveConstructorSpec(1, "INT", parse_number, lambda _: True, lambda n: [str(n)])
     registry.primitive_rule(lambda field: spec if field.type is int else None)
     return tyro.cli(Args, args=argv, description=__doc__, registry=registry)
 
@@ -687,7 +704,7 @@ def main() -> None:
         print(f"error: {error}".splitlines()[0], file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
     shown = summary | {name: show(summary[name]) for name in ("overall", "last", "eval")}
-    print("{global_step:,} steps on the {protocol} protocol, in {seconds:.0f} s".format(**shown))
+    print("{global_step:,} steps on the {protocol} protocol, in {seconds:.0f} s".format(**summary))
     print("Overall  {overall}  ({episodes:,} episodes, {capped_episodes} capped)\nLast     {last}".format(**shown))
     print("Eval     {eval}  ({eval_episodes} episodes, {eval_capped_episodes} capped)".format(**shown))
 

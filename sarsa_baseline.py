@@ -207,6 +207,7 @@ def train(args: Args) -> dict[str, Any]:
 @torch.no_grad()
 def evaluate(network: Network, args: Args) -> list["Episode"]:
     """Play one fresh episode on each of eval_episodes copies, to its end or the cap, however long the others take."""
+    print(f"evaluating on {args.eval_episodes} episodes", flush=True)
     games, rng = make_games(args, args.eval_episodes, stream=1)
     while games.copies:
         acting_logits, *_ = think(network, games.observe(), args)
@@ -221,7 +222,7 @@ def evaluate(network: Network, args: Args) -> list["Episode"]:
 
 
 class Optimizer:
-    """Muon (Jordan et al., 2024) on the two hidden matrices and Adam on the rest, after clipping the gradient.
+    """Muon (Jordan et al., 2024) on the hidden matrices and Adam on the head and biases, after clipping.
 
     Written out because torch.optim.Muon works in bfloat16, which most CPUs are very slow at.
     """
@@ -233,14 +234,14 @@ class Optimizer:
     @torch.no_grad()
     def step(self, loss: Tensor, remaining: float) -> None:
         self.steps += 1
-        gradients = torch.autograd.grad(loss, list(self.weights.values()))
+        gradients = torch.autograd.grad(loss, list(self.weights.values()), materialize_grads=True)
         clip = (self.args.max_grad_norm / nn.utils.get_total_norm(gradients)).clamp(max=1)
         for (name, weight), unclipped in zip(self.weights.items(), gradients):
             gradient, (momentum, square) = unclipped * clip, self.moments[name]
             momentum.lerp_(gradient, 0.1)
-            if weight.ndim == 2 and name != "head.weight":
-                direction = orthogonalize(gradient.lerp_(momentum, 0.9))  # Nesterov momentum
-                weight.sub_(direction, alpha=self.args.muon_learning_rate * remaining)
+            if weight.ndim > 1 and "head" not in name:
+                direction = orthogonalize(gradient.lerp_(momentum, 0.9).flatten(1))  # Nesterov momentum
+                weight.sub_(direction.view_as(weight), alpha=self.args.muon_learning_rate * remaining)
             else:
                 size = (square.lerp_(gradient * gradient, 0.001) / (1 - 0.999**self.steps)).sqrt() + 1e-8
                 weight.addcdiv_(momentum, size, value=-self.args.learning_rate * remaining / (1 - 0.9**self.steps))
@@ -534,7 +535,7 @@ def start_wandb(args: Args, folder: Path) -> Any:
         identity = {"id": config["run_id"], "name": folder.name, "config": config["settings"]}
         tracker = wandb.init(args.wandb_entity, args.wandb_project_name, dir=folder, resume="allow", **identity)
     except Exception as error:
-        raise UsageError(f"--track: {error} (WANDB_MODE=offline needs no login or network)") from error
+        raise UsageError(f"--track needs wandb, with a login or WANDB_MODE=offline: {error}") from error
     tracker.define_metric("*", step_metric="global_step")
     return tracker
 
@@ -608,9 +609,15 @@ def prepare(args: Args) -> Args:
     return args
 
 
+def parse_number(words: list[str]) -> float:
+    """Whole numbers go through float, so that 1e7 is one. checked() refuses the rest."""
+    number = float(words[0])
+    return int(number) if number.is_integer() else number
+
+
 def parse_args(argv: list[str] | None = None) -> Args:
-    registry = ConstructorRegistry()  # read whole numbers as floats, so that 1e7 is one
-    spec = PrimitiveConstructorSpec(1, "INT", lambda words: float(words[0]), lambda _: True, lambda n: [str(n)])
+    registry = ConstructorRegistry()
+    spec = PrimitiveConstructorSpec(1, "INT", parse_number, lambda _: True, lambda n: [str(n)])
     registry.primitive_rule(lambda field: spec if field.type is int else None)
     return tyro.cli(Args, args=argv, description=__doc__, registry=registry)
 
@@ -631,7 +638,7 @@ def main() -> None:
         print(f"error: {error}".splitlines()[0], file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
     shown = summary | {name: show(summary[name]) for name in ("overall", "last", "eval")}
-    print("{global_step:,} steps on the {protocol} protocol, in {seconds:.0f} s".format(**shown))
+    print("{global_step:,} steps on the {protocol} protocol, in {seconds:.0f} s".format(**summary))
     print("Overall  {overall}  ({episodes:,} episodes, {capped_episodes} capped)\nLast     {last}".format(**shown))
     print("Eval     {eval}  ({eval_episodes} episodes, {eval_capped_episodes} capped)".format(**shown))
 

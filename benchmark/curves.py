@@ -49,8 +49,7 @@ def draw_curves(experiments: list[Experiment], axis: str) -> Figure:
         panel.set_ylabel("Episode return" if (position - 1) % columns == 0 else "")
         panel.grid(alpha=0.25, linewidth=0.5)
         for experiment, style in zip(experiments, styles):
-            runs = experiment.runs.get(env_id, [])
-            if runs and len({len(run.curve) for run in runs}) == 1:
+            if runs := [run for run in experiment.runs.get(env_id, []) if run.has_curve]:
                 curve, margin = mean_curve(runs)
                 x, y = curve[:, column] / scale, curve[:, 2]
                 panel.plot(x, y, **style)

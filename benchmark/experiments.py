@@ -1,11 +1,10 @@
 """Group one protocol's runs into experiments, and label each by what sets it apart."""
 
-from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
-from .records import Record
+from .records import Record, labels
 
 
 @dataclass
@@ -23,17 +22,12 @@ def shared_flags(records: list[Record]) -> list[str]:
 
 
 def group(records: list[Record]) -> list[Experiment]:
-    runs: dict[str, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
-    labels: dict[str, str] = {}
-    shared = shared_flags(records)
-    for record in sorted(records, key=lambda r: (r.name, r.flags, r.key)):
-        runs[record.fingerprint][record.env_id].append(record)
-        labels.setdefault(record.fingerprint, " ".join([record.name, *(f for f in record.flags if f not in shared)]))
-    uses = Counter(labels.values())  # an edited script keeps its name and flags
-    return [
-        Experiment(label if uses[label] == 1 else f"{label} [{fingerprint}]", dict(runs[fingerprint]))
-        for fingerprint, label in labels.items()
-    ]
+    records = sorted(records, key=lambda r: (r.name, r.flags, r.key))
+    experiments: dict[str, Experiment] = {}
+    for record, label in zip(records, labels(records, omit=shared_flags(records))):
+        experiment = experiments.setdefault(record.fingerprint, Experiment(label, {}))
+        experiment.runs.setdefault(record.env_id, []).append(record)
+    return list(experiments.values())
 
 
 def games_of(experiments: list[Experiment]) -> list[str]:

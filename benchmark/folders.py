@@ -1,6 +1,7 @@
 """Read the run folders that the scripts write."""
 
 import functools
+import hashlib
 import json
 import shutil
 import subprocess
@@ -11,10 +12,9 @@ import numpy as np
 import pandas as pd
 
 from .cli import InputError
-from .records import Record
+from .records import CURVE_POINTS, Record
 
 FORMAT_VERSION = 1
-CURVE_POINTS = 50
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -36,14 +36,15 @@ def read_curve(folder: Path, global_step: int) -> np.ndarray:
 
 def read_run(folder: Path) -> Record:
     config, summary = read_config(folder), json.loads((folder / "summary.json").read_bytes())
-    settings = config["settings"]
+    settings, script = config["settings"], (folder / "script.py").read_bytes()
     return Record(
         name=settings["exp_name"],
         flags=tuple(f"{k}={v}".replace(" ", "") for k, v in config["changed"].items() if k != "protocol"),
         fingerprint=config["fingerprint"],
+        script_hash=hashlib.sha256(script).hexdigest()[:8],
         **{name: settings[name] for name in ("protocol", "env_id", "seed")},
         numbers={name: summary[name] for name in Record.NUMBERS},
-        commit=commit_of((folder / "script.py").read_bytes()),
+        commit=commit_of(script),
         curve=read_curve(folder, summary["global_step"]),
     )
 

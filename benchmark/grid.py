@@ -13,6 +13,7 @@ from pathlib import Path
 from .cli import InputError
 
 SET_BY_THE_SWEEP = {"seed": "--num-seeds and --first-seed", "env-id": "--env-ids", "runs-dir": "--runs-dir"}
+SAME_RUN = ("exp-name", "device", "threads", "compile", "track")  # their values would repeat one run
 
 
 def digest(content: bytes) -> str:
@@ -59,11 +60,16 @@ class Job:
         readable = re.sub(r"[^A-Za-z0-9_.]+", "-", str(self).replace(".py", ""))[:120]
         return self.runs_dir / "logs" / f"{readable}-{digest(self.script.source + str(self).encode())}.log"
 
+    @property
+    def threads(self) -> int:
+        value = dict(itertools.pairwise(self.flags)).get("--threads", "1")
+        return max(1, int(value)) if value.isdecimal() else 1
+
     def command(self, script: Path) -> list[str]:
         return [sys.executable, str(script), *self.flags, "--runs-dir", str(self.runs_dir)]
 
-    def start(self, threads: int) -> subprocess.Popen[bytes]:
-        env = os.environ | {"OMP_NUM_THREADS": str(threads), "PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1"}
+    def start(self) -> subprocess.Popen[bytes]:
+        env = os.environ | {"OMP_NUM_THREADS": str(self.threads), "PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1"}
         with open(self.log, "ab") as log:
             return subprocess.Popen(
                 self.command(self.snapshot), stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env
@@ -88,7 +94,7 @@ def flag_name(word: str) -> str:
 
 
 def parse_flags(words: list[str]) -> dict[str, list[tuple[str, ...]]]:
-    """The choices for each flag: `--eta 1 2` has two, and so has `--track --no-track`."""
+    """The choices for each flag: `--eta 1 2` has two, and so has `--thing --no-thing`."""
     groups: list[list[str]] = []
     for word in words:
         if word.startswith("--"):
@@ -102,6 +108,8 @@ def parse_flags(words: list[str]) -> dict[str, list[tuple[str, ...]]]:
         if (name := flag_name(flag)) in SET_BY_THE_SWEEP:
             raise InputError(f"the sweep sets {flag}: use {SET_BY_THE_SWEEP[name]}, before the --")
         choices.setdefault(name, []).extend([(flag, value) for value in values] or [(flag,)])
+        if name in SAME_RUN and len(choices[name]) > 1:
+            raise InputError(f"{flag} takes one value: it does not make a different experiment")
     return choices
 
 

@@ -37,10 +37,13 @@ PUBLISHED = {
 }
 
 
+def unit_metric(protocol: str, metric: str) -> str:
+    """Which of the reference's scores normalises this metric: the same one if it was published, or else Last."""
+    return metric if metric in PUBLISHED[protocol][0].means else "last"
+
+
 def unit(protocol: str, metric: str, env_id: str) -> float:
-    """The score that is normalised to 1: the reference's figure for this metric, or else its Last."""
-    means = PUBLISHED[protocol][0].means
-    return means.get(metric, means["last"])[GAMES.index(env_id)]
+    return PUBLISHED[protocol][0].means[unit_metric(protocol, metric)][GAMES.index(env_id)]
 
 
 def game_title(env_id: str) -> str:

@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,8 @@ from .published import PUBLISHED
 
 METRICS = ("overall", "last", "eval")
 COUNTS = ("seed", "global_step", "capped_episodes", "eval_episodes", "eval_capped_episodes")
+CURVE_POINTS = 50
+HASHES = ("fingerprint", "script_hash")
 
 
 @dataclass
@@ -26,6 +28,7 @@ class Record:
     name: str  # --exp-name: by default the script's name
     flags: tuple[str, ...]  # "name=value" for each setting that is not the script's default, protocol aside
     fingerprint: str
+    script_hash: str  # of the script's text alone
     protocol: str
     env_id: str
     seed: int
@@ -34,13 +37,17 @@ class Record:
     curve: np.ndarray  # rows of step, seconds, return
 
     @property
+    def has_curve(self) -> bool:
+        return len(self.curve) == CURVE_POINTS
+
+    @property
     def key(self) -> tuple[str, str, int]:
         return self.fingerprint, self.env_id, self.seed
 
 
-RUN_COLUMNS = ("experiment", "protocol", "env_id", "seed", *Record.NUMBERS, "commit", "changed_flags", "fingerprint")
+RUN_COLUMNS = ("experiment", "protocol", "env_id", "seed", *Record.NUMBERS, "commit", "changed_flags", *HASHES)
 CURVE_COLUMNS = ("fingerprint", "env_id", "seed", "global_step", "seconds", "return")
-TEXT_COLUMNS = ("experiment", "protocol", "env_id", "commit", "changed_flags", "fingerprint")
+TEXT_COLUMNS = ("experiment", "protocol", "env_id", "commit", "changed_flags", *HASHES)
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -53,13 +60,22 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
     partial.replace(path)
 
 
+def labels(records: list[Record], omit: Sequence[str] = ()) -> list[str]:
+    """Each run's name and changed flags. Where one name covers several versions of a script, its hash follows."""
+    versions = Counter(name for name, _ in {(r.name, r.script_hash) for r in records})
+    return [
+        " ".join([r.name, *(f for f in r.flags if f not in omit), *[f"[{r.script_hash}]"] * (versions[r.name] > 1)])
+        for r in records
+    ]
+
+
 def export(records: list[Record], folder: Path) -> None:
     records = sorted(records, key=lambda r: (r.protocol, r.name, r.flags, r.key))
     runs = (
-        [" ".join([r.name, *r.flags]), r.protocol, r.env_id, r.seed]
+        [label, r.protocol, r.env_id, r.seed]
         + [None if r.numbers[name] is None else round(r.numbers[name], 4) for name in Record.NUMBERS]
-        + [r.commit, " ".join(r.flags), r.fingerprint]
-        for r in records
+        + [r.commit, " ".join(r.flags), r.fingerprint, r.script_hash]
+        for r, label in zip(records, labels(records))
     )
     curves = (
         [*r.key, int(step), round(seconds, 2), None if math.isnan(score) else round(score, 2)]
@@ -138,9 +154,12 @@ def read_records(path: Path) -> list[Record]:
             )
         records.append(
             Record(
-                name=row["experiment"].removesuffix(f" {row['changed_flags']}"),
+                name=row["experiment"]
+                .removesuffix(f" [{row['script_hash']}]")
+                .removesuffix(f" {row['changed_flags']}"),
                 flags=tuple(row["changed_flags"].split()),
                 fingerprint=row["key"][0],
+                script_hash=row["script_hash"].lower(),
                 protocol=row["protocol"].lower(),
                 env_id=row["env_id"],
                 seed=row["seed"],

@@ -78,7 +78,7 @@ def report(args: Args) -> None:
     records = gather([*earlier, *args.runs, *[BASELINES] * args.baselines])
     out.mkdir(parents=True, exist_ok=True)
     if args.export:
-        export(records, out)
+        export(gather([*earlier, *args.runs]) if args.baselines else records, out)
     for protocol in sorted({record.protocol for record in records}):
         runs = [record for record in records if record.protocol == protocol]
         experiments = group(runs)
@@ -92,8 +92,12 @@ def report(args: Args) -> None:
                 table.write(out / f"{protocol}_{name}")
                 print(table.markdown())
             else:  # nothing to compare, so an earlier report's table must not pass for this one's
+                if len(experiments) > 1:
+                    leave_out(f"{protocol}_{name}", "the experiments have no game in common")
                 for suffix in ("md", "tex", "csv"):
                     (out / f"{protocol}_{name}.{suffix}").unlink(missing_ok=True)
+        if bare := sum(not run.has_curve for run in runs):
+            leave_out(f"the curves of {bare} {protocol} runs", "missing from curves.csv")
         write_curves(experiments, out / protocol)
     print(f"{len(records)} runs reported in {out}")
 

@@ -5,7 +5,7 @@ import signal
 import time
 from dataclasses import dataclass
 
-from .cli import InputError
+from .cli import InputError, require_at_least
 from .grid import Job
 
 
@@ -24,7 +24,7 @@ class Task:
     job: Job
 
     def __call__(self) -> int:
-        code = self.job.start(threads=1).wait()
+        code = self.job.start().wait()
         while code in (128 + signal.SIGTERM, -signal.SIGTERM, -signal.SIGUSR2):
             time.sleep(1)  # Slurm is taking the node back: returning now would report the run as failed
         return code
@@ -39,6 +39,7 @@ class SlurmPool:
     def __init__(self, jobs: list[Job], options: SlurmOptions, workers: int | None) -> None:
         import submitit
 
+        require_at_least(5, **{"slurm.minutes": options.minutes})  # the last two or three go to the warning signal
         if not shutil.which("sbatch"):
             raise InputError("--slurm.partition needs Slurm, and there is no sbatch here")
         executor = submitit.SlurmExecutor(jobs[0].runs_dir / "logs" / "slurm", max_num_timeout=100)
@@ -47,7 +48,7 @@ class SlurmPool:
             partition=options.partition,
             time=options.minutes,
             mem=f"{options.memory_gb}G",
-            cpus_per_task=1,
+            cpus_per_task=jobs[0].threads,
             array_parallelism=workers or len(jobs),
             additional_parameters={"requeue": True}
             | {k: v or True for k, _, v in (o.partition("=") for o in options.sbatch)},

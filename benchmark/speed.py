@@ -190,7 +190,7 @@ def main() -> None:
     with short_errors():
         require_at_least(1, batches=args.batches, rounds=args.rounds, scripts=len(args.scripts))
         try:
-            scripts = [importlib.import_module(name.removesuffix(".py")) for name in args.scripts]
+            scripts = [importlib.import_module(Path(name).stem) for name in args.scripts]
             scripts[0].checked(scripts[0].Args(env_id=args.env_id))
         except (ModuleNotFoundError, ValueError) as error:
             raise InputError(error) from error

@@ -29,7 +29,7 @@ class Args:
     env_ids: list[str] = field(default_factory=lambda: list(GAMES))  # the games
     num_seeds: int = 5  # runs of each script on each game
     first_seed: int = 1  # the seeds count up from here
-    workers: int | None = None  # runs at a time; by default one a core, or on Slurm all of them
+    workers: int | None = None  # runs at a time; by default as many as fill the cores, or on Slurm all
     runs_dir: Path = Path("runs")  # where run folders and logs go
     dry_run: bool = False  # print the commands and stop
     slurm: SlurmOptions = field(default_factory=SlurmOptions)
@@ -38,8 +38,7 @@ class Args:
 class LocalPool:
     def __init__(self, jobs: list[Job], workers: int | None) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.waiting, self.workers = list(jobs), workers or cores
-        self.threads = max(1, cores // self.workers)
+        self.waiting, self.workers = list(jobs), workers or max(1, cores // jobs[0].threads)
         self.running: dict[Job, subprocess.Popen[bytes]] = {}
 
     def advance(self) -> dict[Job, bool]:
@@ -48,7 +47,7 @@ class LocalPool:
         self.running = {job: child for job, child in self.running.items() if job not in ended}
         while self.waiting and len(self.running) < self.workers:
             job = self.waiting.pop(0)
-            self.running[job] = job.start(self.threads)
+            self.running[job] = job.start()
         return ended
 
     def stop(self) -> None:
@@ -83,6 +82,8 @@ def supervise(pool: LocalPool | SlurmPool, jobs: list[Job], signals: list[int]) 
 def sweep(args: Args, flags: list[str]) -> int:
     require_at_least(1, num_seeds=args.num_seeds, workers=1 if args.workers is None else args.workers)
     require_at_least(0, first_seed=args.first_seed)
+    if not args.slurm.partition and args.slurm != SlurmOptions():
+        raise InputError("the --slurm flags need --slurm.partition")
     seeds = range(args.first_seed, args.first_seed + args.num_seeds)
     grid = make_jobs(args.scripts, args.env_ids, seeds, flags, args.runs_dir.expanduser().absolute())
     if not grid:

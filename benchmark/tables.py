@@ -1,13 +1,11 @@
 """The report's tables: scores by game, and the comparisons across games."""
 
-import itertools
-
 import numpy as np
 
 from .aggregates import Estimate, interquartile_mean, probability_of_improvement
 from .experiments import Experiment, games_of
 from .formats import Figures, Table
-from .published import GAMES, PUBLISHED, game_title, unit
+from .published import GAMES, PUBLISHED, game_title, unit, unit_metric
 from .records import METRICS
 
 LEADERS = 5  # every experiment is compared with the best few, so that the table grows only linearly
@@ -81,15 +79,20 @@ def normalised(protocol: str, experiment: Experiment, games: list[str], metric: 
     return [experiment.scores(env_id, metric) / unit(protocol, metric, env_id) for env_id in games]
 
 
+def fewest_seeds(experiments: list[Experiment], games: list[str], metric: str) -> Figures:
+    return count_cell("fewest_seeds", min(len(e.scores(env_id, metric)) for e in experiments for env_id in games))
+
+
 def iqm_table(protocol: str, experiments: list[Experiment], metric: str) -> Table:
     games = common_games(experiments, metric)
-    estimates = [(interquartile_mean(normalised(protocol, e, games, metric)), e.label) for e in experiments if games]
+    estimates = [(interquartile_mean(normalised(protocol, e, games, metric)), e) for e in experiments if games]
     return Table(
-        f"Interquartile mean of {metric.title()} on the {protocol} protocol, where 1 is {PUBLISHED[protocol][0].name},"
-        f" with 95% intervals, over the games that all experiments share: {', '.join(map(game_title, games))}.",
+        f"Interquartile mean of {metric.title()} on the {protocol} protocol, with 95% intervals, where 1 is the"
+        f" {unit_metric(protocol, metric).title()} of {PUBLISHED[protocol][0].name}."
+        f" Over the games that all experiments share: {', '.join(map(game_title, games))}.",
         [
-            {"Experiment": label, "IQM": estimate_cell("iqm", estimate)}
-            for estimate, label in sorted(estimates, key=lambda pair: -pair[0].value)
+            {"Experiment": e.label, "Fewest seeds": fewest_seeds([e], games, metric), "IQM": estimate_cell("iqm", iqm)}
+            for iqm, e in sorted(estimates, key=lambda pair: -pair[0].value)
         ],
     )
 
@@ -100,12 +103,13 @@ def improvement_table(protocol: str, experiments: list[Experiment], metric: str)
         return float(np.mean([game.mean() for game in scores] or 0))
 
     rows: list[Row] = []
-    for (rank, leader), (_, other) in itertools.combinations(
-        enumerate(sorted(experiments, key=strength, reverse=True)), 2
-    ):
-        if rank < LEADERS and (games := common_games([leader, other], metric)):
+    ranked = sorted(experiments, key=strength, reverse=True)
+    for leader, other in [(a, b) for rank, a in enumerate(ranked[:LEADERS]) for b in ranked[rank + 1 :]]:
+        if games := common_games([leader, other], metric):
             estimate = probability_of_improvement(*([e.scores(g, metric) for g in games] for e in (leader, other)))
             row: Row = {"Experiment": leader.label, "Against": other.label, "Games": count_cell("games", len(games))}
+            row["Fewest seeds"] = fewest_seeds([leader, other], games, metric)
             rows.append(row | {"Probability": estimate_cell("probability", estimate)})
     caption = f"Probability that a run of one experiment has a higher {metric.title()} than a run of the other"
-    return Table(f"{caption}, on the {protocol} protocol and the games they share, with 95% intervals.", rows)
+    caption += f", on the {protocol} protocol and the games they share, with 95% intervals."
+    return Table(caption + f" Only pairs with one of the best {LEADERS} are shown." * (len(ranked) > LEADERS + 1), rows)

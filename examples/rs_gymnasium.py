@@ -30,10 +30,10 @@ class Network(nn.Module):
         nn.init.normal_(self.head.weight, std=0.001)
         nn.init.zeros_(self.head.bias)
 
-    def forward(self, observations: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def forward(self, observations: Tensor) -> rs_signpg.Outputs:
         features = self.trunk(observations)
         logits, values, raw_advantages = self.head(features).split(self.sizes, dim=1)
-        return logits, values.squeeze(1), 0.1 * raw_advantages, features
+        return rs_signpg.Outputs(logits, values.squeeze(1), 0.1 * raw_advantages, features)
 
 
 class Tasks:

@@ -60,7 +60,7 @@ def test_a_script_runs_alone_with_plain_output_and_without_wandb(script, tmp_pat
     out, err = process.communicate()
     assert (process.returncode, err) == (0, "")
     assert [line.split()[0] for line in out.splitlines()[-3:]] == ["Overall", "Last", "Eval"]
-    assert len(out.splitlines()) == 6
+    assert len(out.splitlines()) == 7
     assert len(list(tmp_path.glob("runs/asterix__mine__1__*/summary.json"))) == 1
 
 

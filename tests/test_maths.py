@@ -73,6 +73,11 @@ def test_cloning_is_the_forward_kl_and_its_target_has_no_gradient():
     assert target.grad is None and policy.grad.abs().sum() > 0
 
 
+def test_an_operator_may_rule_an_action_out():
+    greedy = torch.tensor([[0.0, -math.inf]])
+    assert rs_signpg.cloning_loss(greedy, torch.tensor([[0.5, 0.5]]).log()).item() == pytest.approx(math.log(2))
+
+
 def test_the_regulariser_is_its_formula_and_does_not_overflow():
     features = torch.rand(7, 5)
     expected = math.log(sum(math.exp(sum(x * x for x in row)) for row in features.tolist()))
@@ -174,7 +179,7 @@ def test_the_optimiser_is_torchs_adam_and_muon_after_clipping():
     )
     matrices = [theirs.conv.weight, theirs.hidden.weight]
     references = [
-        torch.optim.Muon(matrices, lr=1e-3, momentum=0.9, weight_decay=0, ns_steps=5),
+        torch.optim.Muon(matrices, lr=1e-3, momentum=0.9, weight_decay=0, ns_steps=3),
         torch.optim.Adam([theirs.conv.bias, theirs.hidden.bias, *theirs.head.parameters()], lr=1e-4),
     ]
     for scale in [1.0, 100.0, 0.01]:

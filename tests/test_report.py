@@ -86,11 +86,15 @@ def test_cells_hold_one_experiment_on_one_protocol_and_name_what_is_left_out(run
     assert "| 999.0 |" in paper and "98.1 ± 8.7" in paper and "RDQ" not in paper
 
 
-def test_an_edited_script_is_another_experiment(tmp_path, tables):
+def test_an_edited_script_is_another_experiment_and_does_not_pass_for_a_changed_flag(tmp_path, tables):
     write_run(tmp_path / "runs", 1.0, 1, "aaaaaaaaaa")
-    write_run(tmp_path / "runs", None, 1, "bbbbbbbbbb")
-    rows, _ = tables(tmp_path / "runs")
-    assert (rows["mine [aaaaaaaaaa]"]["last_mean"], rows["mine [bbbbbbbbbb]"]["last_mean"]) == ("1.0", "")
+    (write_run(tmp_path / "runs", None, 1, "bbbbbbbbbb", eta=0.1) / "script.py").write_text("# edited")
+    rows, _ = tables(tmp_path / "runs", "--export")
+    original, edited = list(rows)[:2]
+    assert re.fullmatch(r"mine \[\w+\]", original) and re.fullmatch(r"mine eta=0.1 \[\w+\]", edited)
+    assert (rows[original]["last_mean"], rows[edited]["last_mean"]) == ("1.0", "")
+    assert [row["experiment"] for row in read_csv(tmp_path / "out/runs.csv")] == [original, edited]
+    assert tables(tmp_path / "out")[0] == rows
     assert "no finished episode" in (tmp_path / "out/standard_scores.md").read_text("utf-8")
 
 

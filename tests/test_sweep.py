@@ -8,7 +8,7 @@ import pytest
 from helpers import ROOT, TINY, flags, logged_updates, start, train_tiny, wait_until
 
 import rs_signpg
-from benchmark import sweep
+from benchmark import grid, sweep
 
 STAND_IN = """
 import os, pathlib, sys, time
@@ -29,8 +29,8 @@ with open(folder / "summary.json", "a") as file:
 @pytest.fixture
 def stand_in(tmp_path):
     (tmp_path / "my idea.py").write_text(STAND_IN)
-    grid = ["--env-ids", "freeway", "asterix", "--num-seeds", 2, "--runs-dir", tmp_path / "runs"]
-    return ["-m", "benchmark.sweep", "--scripts", tmp_path / "my idea.py", *grid]
+    where = ["--env-ids", "freeway", "asterix", "--num-seeds", 2, "--runs-dir", tmp_path / "runs"]
+    return ["-m", "benchmark.sweep", "--scripts", tmp_path / "my idea.py", *where]
 
 
 def summaries(tmp_path):
@@ -66,8 +66,8 @@ def test_editing_the_script_does_not_change_the_runs_still_waiting(stand_in, tmp
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 def test_ctrl_c_stops_the_children_and_the_sweep_resumes_to_the_same_bytes(tmp_path):
     settings = TINY | {"total_timesteps": 12800, "num_minibatches": 1, "update_epochs": 1}
-    grid = ["--env-ids", "Breakout", "--num-seeds", 1, "--runs-dir", tmp_path / "runs"]
-    words = ["-m", "benchmark.sweep", "--scripts", "rs_signpg", *grid, "--", *flags(**settings)]
+    where = ["--env-ids", "Breakout", "--num-seeds", 1, "--runs-dir", tmp_path / "runs"]
+    words = ["-m", "benchmark.sweep", "--scripts", "rs_signpg", *where, "--", *flags(**settings)]
     process = start(*words)
     wait_until(lambda: logged_updates(tmp_path / "runs") >= 2, process)
     process.send_signal(signal.SIGINT)
@@ -82,10 +82,27 @@ def test_ctrl_c_stops_the_children_and_the_sweep_resumes_to_the_same_bytes(tmp_p
     assert "1 runs, 1 already finished" in start(*words).communicate()[0]
 
 
+def test_the_default_workers_divide_the_cores(tmp_path, monkeypatch):
+    monkeypatch.setattr(sweep.os, "sched_getaffinity", lambda _: range(8), raising=False)
+    script = grid.Script.find("rs_signpg")
+    jobs = [grid.Job(script, words, tmp_path) for words in [(), ("--threads", "4")]]
+    assert [sweep.LocalPool([job], None).workers for job in jobs] == [8, 2]
+
+
 def test_a_dry_run_prints_the_grid_and_sweeps_each_flag_over_the_scripts_that_have_it(command, tmp_path):
-    grid = ["--env-ids", "asterix", "--num-seeds", 2, "--first-seed", 100, "--runs-dir", tmp_path / "runs", "--dry-run"]
+    where = [
+        "--env-ids",
+        "asterix",
+        "--num-seeds",
+        2,
+        "--first-seed",
+        100,
+        "--runs-dir",
+        tmp_path / "runs",
+        "--dry-run",
+    ]
     swept = ["--eta", "0.02", "0.1", "--improved-sampling", "--no-improved-sampling", "--exp-name=a;b"]
-    code, out, err = command(sweep, "--scripts", ROOT / "rs_signpg.py", "ppo_baseline", *grid, "--", *swept)
+    code, out, err = command(sweep, "--scripts", ROOT / "rs_signpg.py", "ppo_baseline", *where, "--", *swept)
     commands = [shlex.split(line) for line in out.splitlines()]
     assert code == 0 and len({*out.splitlines()}) == 2 * (4 + 1) and not (tmp_path / "runs").exists()
     assert "--eta does not apply to ppo_baseline.py" in err
@@ -102,6 +119,8 @@ def test_a_dry_run_prints_the_grid_and_sweeps_each_flag_over_the_scripts_that_ha
         ("--scripts rs_signpg --workers 0", "--workers"),
         ("--scripts rs_signpg -- --seed 3", "--first-seed"),
         ("--scripts rs_signpg -- --etta 3", "no script has the flag --etta"),
+        ("--scripts rs_signpg -- --threads 1 2", "--threads takes one value"),
+        ("--scripts rs_signpg --slurm.minutes 90", "--slurm.partition"),
         ("--scripts rs_signpg -- 3", "follows no flag"),
     ],
 )
