@@ -285,7 +285,7 @@ class Optimizer:
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:
-    """Bring a wide matrix's singular values near 1: Newton-Schulz steps, taken on its small Gram matrix."""
+    """Bring a wide matrix's singular values towards 1: Newton-Schulz steps, taken on its small Gram matrix."""
     gram = matrix @ matrix.T
     squared_norm = gram.trace() + 1e-20
     gram /= squared_norm
@@ -340,8 +340,8 @@ class Games:
 
     def observe(self, copies: list[Any] | None = None) -> Tensor:
         """The boards [N, 10, 10, C], as bytes."""
-        boards = bytearray().join([game.state() for game in copies or self.copies])
-        return torch.frombuffer(boards, dtype=torch.uint8).view(-1, 10, 10, self.num_channels).to(self.device)
+        boards = np.array([game.state() for game in copies or self.copies])
+        return torch.from_numpy(boards.view(np.uint8)).to(self.device)
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, Tensor | None]:
         """The rewards, which episodes ended, which of those the cap cut off, and the final boards of these."""
@@ -637,7 +637,7 @@ def prepare(args: Args) -> Args:
         raise UsageError(f"--device {args.device}: torch finds no such device here")
     torch.manual_seed(args.seed)
     torch.set_num_threads(args.threads)
-    torch.set_flush_denormal(True)  # the momentum of idle units decays into numbers that CPUs are slow at
+    torch.set_flush_denormal(True)  # the momentum of idle units decays into numbers that some CPUs are slow at
     torch.empty(30 << 20, dtype=torch.uint8)  # once it has freed a big block, glibc keeps freed memory for reuse
     try:
         compiled(torch.relu, args)(torch.ones(2, device=args.device))

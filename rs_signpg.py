@@ -59,20 +59,20 @@ class Args:
     wandb_entity: str | None = None  # the team for --track
 
     # The algorithm
-    eta: float = 0.05  # step size of the improvement
+    eta: float = 0.08  # step size of the improvement
     improved_sampling: bool = True  # act on the improved policy pi', not on pi
     feature_coef: float = 0.001  # weight of the feature regulariser
     kl_coef: float = 0.3  # weight of the cloning loss
     vf_coef: float = 0.3  # weight of the TD error of Q
-    ent_coef: float = 0.006  # weight of the entropy bonus; falls linearly to 0
+    ent_coef: float = 0.009  # weight of the entropy bonus; falls linearly to 0
     gamma: float = 0.99  # discount factor
-    td_lambda: float = 0.8  # how far the targets look ahead: 0 is one step, 1 is the whole rollout
+    td_lambda: float = 0.7  # how far the targets look ahead: 0 is one step, 1 is the whole rollout
     num_envs: int = 128  # copies of the game played side by side
     num_steps: int = 32  # steps of each copy in a batch
     num_minibatches: int = 8  # gradient steps in a pass over the batch
     update_epochs: int = 2  # passes over each batch
-    learning_rate: float = 0.001  # Adam's step for the head and the biases; falls linearly to 0
-    muon_learning_rate: float = 0.01  # Muon's step for the two hidden matrices; falls linearly to 0
+    learning_rate: float = 0.002  # Adam's step for the head and the biases; falls linearly to 0
+    muon_learning_rate: float = 0.015  # Muon's step for the two hidden matrices; falls linearly to 0
     max_grad_norm: float = 1.0  # the gradient is clipped to this norm
 
 
@@ -314,7 +314,7 @@ class Optimizer:
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:
-    """Bring a wide matrix's singular values near 1: Newton-Schulz steps, taken on its small Gram matrix."""
+    """Bring a wide matrix's singular values towards 1: Newton-Schulz steps, taken on its small Gram matrix."""
     gram = matrix @ matrix.T
     squared_norm = gram.trace() + 1e-20
     gram /= squared_norm
@@ -369,8 +369,8 @@ class Games:
 
     def observe(self, copies: list[Any] | None = None) -> Tensor:
         """The boards [N, 10, 10, C], as bytes."""
-        boards = bytearray().join([game.state() for game in copies or self.copies])
-        return torch.frombuffer(boards, dtype=torch.uint8).view(-1, 10, 10, self.num_channels).to(self.device)
+        boards = np.array([game.state() for game in copies or self.copies])
+        return torch.from_numpy(boards.view(np.uint8)).to(self.device)
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, Tensor | None]:
         """The rewards, which episodes ended, which of those the cap cut off, and the final boards of these."""
@@ -666,7 +666,7 @@ def prepare(args: Args) -> Args:
         raise UsageError(f"--device {args.device}: torch finds no such device here")
     torch.manual_seed(args.seed)
     torch.set_num_threads(args.threads)
-    torch.set_flush_denormal(True)  # the momentum of idle units decays into numbers that CPUs are slow at
+    torch.set_flush_denormal(True)  # the momentum of idle units decays into numbers that some CPUs are slow at
     torch.empty(30 << 20, dtype=torch.uint8)  # once it has freed a big block, glibc keeps freed memory for reuse
     try:
         compiled(torch.relu, args)(torch.ones(2, device=args.device))

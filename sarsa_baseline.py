@@ -63,12 +63,12 @@ class Args:
     gamma: float = 0.99  # discount factor, for discounted returns
     reward_learning_rate: float = 0.02  # beta: the average reward's step, for differential returns
     epsilon_start: float = 1.0  # chance of a random action at first
-    epsilon_end: float = 0.01  # chance of a random action later, and in evaluation
-    exploration_fraction: float = 0.1  # share of training over which epsilon falls
+    epsilon_end: float = 0.003  # chance of a random action later, and in evaluation
+    exploration_fraction: float = 0.6  # share of training over which epsilon falls
     num_envs: int = 128  # copies of the game played side by side; every step of them is one gradient step
     num_steps: int = 32  # steps of each copy between two rows of the log
-    learning_rate: float = 0.001  # Adam's step for the head and the biases; falls linearly to 0
-    muon_learning_rate: float = 0.003  # Muon's step for the two hidden matrices; falls linearly to 0
+    learning_rate: float = 0.0003  # Adam's step for the head and the biases; falls linearly to 0
+    muon_learning_rate: float = 0.01  # Muon's step for the two hidden matrices; falls linearly to 0
     max_grad_norm: float = 1.0  # the gradient is clipped to this norm
 
 
@@ -248,7 +248,7 @@ class Optimizer:
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:
-    """Bring a wide matrix's singular values near 1: Newton-Schulz steps, taken on its small Gram matrix."""
+    """Bring a wide matrix's singular values towards 1: Newton-Schulz steps, taken on its small Gram matrix."""
     gram = matrix @ matrix.T
     squared_norm = gram.trace() + 1e-20
     gram /= squared_norm
@@ -303,8 +303,8 @@ class Games:
 
     def observe(self, copies: list[Any] | None = None) -> Tensor:
         """The boards [N, 10, 10, C], as bytes."""
-        boards = bytearray().join([game.state() for game in copies or self.copies])
-        return torch.frombuffer(boards, dtype=torch.uint8).view(-1, 10, 10, self.num_channels).to(self.device)
+        boards = np.array([game.state() for game in copies or self.copies])
+        return torch.from_numpy(boards.view(np.uint8)).to(self.device)
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, Tensor | None]:
         """The rewards, which episodes ended, which of those the cap cut off, and the final boards of these."""
@@ -600,7 +600,7 @@ def prepare(args: Args) -> Args:
         raise UsageError(f"--device {args.device}: torch finds no such device here")
     torch.manual_seed(args.seed)
     torch.set_num_threads(args.threads)
-    torch.set_flush_denormal(True)  # the momentum of idle units decays into numbers that CPUs are slow at
+    torch.set_flush_denormal(True)  # the momentum of idle units decays into numbers that some CPUs are slow at
     torch.empty(30 << 20, dtype=torch.uint8)  # once it has freed a big block, glibc keeps freed memory for reuse
     try:
         compiled(torch.relu, args)(torch.ones(2, device=args.device))

@@ -1,6 +1,7 @@
 """How the tools refuse bad input."""
 
 import contextlib
+import io
 import sys
 from collections.abc import Iterator
 
@@ -11,6 +12,8 @@ class InputError(Exception):
 
 @contextlib.contextmanager
 def short_errors() -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no error
     try:
         yield
     except (InputError, OSError) as error:
