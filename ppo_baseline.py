@@ -58,17 +58,17 @@ class Args:
     wandb_entity: str | None = None  # the team for --track
 
     # The algorithm
-    clip_coef: float = 0.2  # how far a probability ratio may profitably move from 1
-    vf_coef: float = 0.5  # weight of the value error
-    ent_coef: float = 0.01  # weight of the entropy bonus; falls linearly to 0
+    clip_coef: float = 0.3  # how far a probability ratio may profitably move from 1
+    vf_coef: float = 2.0  # weight of the value error
+    ent_coef: float = 0.12  # weight of the entropy bonus; falls linearly to 0
     gamma: float = 0.99  # discount factor
-    gae_lambda: float = 0.8  # how far the advantages look ahead: 0 is one step, 1 is the whole rollout
+    gae_lambda: float = 0.5  # how far the advantages look ahead: 0 is one step, 1 is the whole rollout
     num_envs: int = 128  # copies of the game played side by side
     num_steps: int = 32  # steps of each copy in a batch
     num_minibatches: int = 8  # gradient steps in a pass over the batch
     update_epochs: int = 2  # passes over each batch
-    learning_rate: float = 0.001  # Adam's step for the head and the biases; falls linearly to 0
-    muon_learning_rate: float = 0.01  # Muon's step for the two hidden matrices; falls linearly to 0
+    learning_rate: float = 0.002  # Adam's step for the head and the biases; falls linearly to 0
+    muon_learning_rate: float = 0.03  # Muon's step for the two hidden matrices; falls linearly to 0
     max_grad_norm: float = 1.0  # the gradient is clipped to this norm
 
 
