@@ -7,6 +7,7 @@ import contextlib
 import importlib
 import importlib.util
 import io
+import shutil
 import statistics
 import subprocess
 import sys
@@ -156,7 +157,9 @@ def time_command(*words: str) -> dict[str, float]:
 def survey(script: ModuleType, args: Args) -> None:
     cases: dict[str, dict[str, Any]] = {env_id: {"env_id": env_id} for env_id in GAMES}
     cases |= {f"--num-envs {count}": {"num_envs": count} for count in (1, 16, 1024)}
-    cases |= {"--threads 2": {"threads": 2}, "--track (offline)": {"track": True}}
+    cases |= {"--threads 2": {"threads": 2}, "--compile": {"compile": True}, "--track (offline)": {"track": True}}
+    if not shutil.which("c++"):
+        del cases["--compile"]
     runs: dict[str, Any] = {
         name: lambda case=case: time_script(
             script, max(2, args.batches * 64 // max(128, case.get("num_envs", 0))), **case

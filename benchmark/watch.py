@@ -89,7 +89,7 @@ def watch(args: Args) -> None:
     out = args.out.expanduser()
     out.parent.mkdir(parents=True, exist_ok=True)
     durations = [1000 // args.fps] * (len(frames) - 1) + [1500]
-    frames[0].save(out, save_all=True, append_images=frames[1:], duration=durations, loop=0, optimize=False)
+    frames[0].save(out, save_all=True, append_images=frames[1:], duration=durations, loop=0)
     print(f"{out}: {len(frames)} steps")
 
 
