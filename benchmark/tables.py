@@ -84,16 +84,20 @@ def fewest_seeds(experiments: list[Experiment], games: list[str], metric: str) -
 
 
 def iqm_table(protocol: str, experiments: list[Experiment], metric: str) -> Table:
-    games = common_games(experiments, metric)
-    estimates = [(interquartile_mean(normalised(protocol, e, games, metric)), e) for e in experiments if games]
+    """A block for each set of games that an experiment played, with every experiment that played them all."""
+    played = [common_games([experiment], metric) for experiment in experiments]
+    rows: list[Row] = []
+    for games in map(list, sorted({tuple(games) for games in played if games}, key=lambda games: (-len(games), games))):
+        rivals = [experiment for experiment, theirs in zip(experiments, played) if set(games) <= set(theirs)]
+        estimates = [(interquartile_mean(normalised(protocol, e, games, metric)), e) for e in rivals]
+        for iqm, experiment in sorted(estimates, key=lambda pair: -pair[0].value):
+            row: Row = {"Games": "All five" if len(games) == len(GAMES) else ", ".join(map(game_title, games))}
+            row |= {"Experiment": experiment.label, "Fewest seeds": fewest_seeds([experiment], games, metric)}
+            rows.append(row | {"IQM": estimate_cell("iqm", iqm)})
     return Table(
         f"Interquartile mean of {metric.title()} on the {protocol} protocol, with 95% intervals, where 1 is the"
-        f" {unit_metric(protocol, metric).title()} of {PUBLISHED[protocol][0].name}."
-        f" Over the games that all experiments share: {', '.join(map(game_title, games))}.",
-        [
-            {"Experiment": e.label, "Fewest seeds": fewest_seeds([e], games, metric), "IQM": estimate_cell("iqm", iqm)}
-            for iqm, e in sorted(estimates, key=lambda pair: -pair[0].value)
-        ],
+        f" {unit_metric(protocol, metric).title()} of {PUBLISHED[protocol][0].name}. Compare rows with the same games.",
+        rows,
     )
 
 

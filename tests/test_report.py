@@ -148,6 +148,13 @@ def test_the_comparisons_reach_the_tables(runs, tables, tmp_path):
     assert (row["experiment"], row["against"], row["probability"]) == ("mine eta=0.1", "mine", "1.0")
 
 
+def test_an_experiment_on_fewer_games_is_compared_on_those_and_hides_no_others(runs, tables, tmp_path):
+    write_run(runs, 57.7, 1, env_id="breakout", gamma=0.9)
+    tables(runs)
+    blocks = [(row["games"], row["experiment"]) for row in read_csv(tmp_path / "out/standard_iqm.csv")]
+    assert blocks == [("Asterix, Breakout", "mine"), ("Asterix", "mine eta=0.1"), ("Asterix", "mine")]
+
+
 def test_exported_records_give_the_same_report_and_a_later_export_keeps_them(runs, tables, tmp_path):
     direct, _ = tables(runs, "--export")
     assert tables(tmp_path / "out")[0] == direct

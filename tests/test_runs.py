@@ -178,7 +178,9 @@ def test_the_fingerprint_follows_the_script_and_the_settings_that_matter(monkeyp
         return rs_signpg.run_folder(rs_signpg.checked(rs_signpg.parse_args(list(words)))).name.split("__")[-1]
 
     plain = fingerprint()
-    assert plain == fingerprint("--seed", "2", "--env-id", "freeway", "--threads", "2", "--track", "--eta", "5e-2")
+    assert plain == fingerprint(
+        "--seed", "2", "--env-id", "freeway", "--threads", "2", "--track", "--eta", f"{rs_signpg.Args.eta:e}"
+    )
     changed = [fingerprint("--eta", "0.06"), fingerprint("--protocol", "paper"), fingerprint("--no-improved-sampling")]
     monkeypatch.setattr(rs_signpg, "SOURCE", rs_signpg.SOURCE + "# edited\n")
     assert len({plain, *changed, fingerprint()}) == 5
