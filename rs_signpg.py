@@ -12,6 +12,7 @@ with its own values and acts on the result. Then it learns the values and clones
     learn     TD error of Q + feature regulariser + KL(pi' || pi)
 
 We add two terms to the paper's loss: the TD error of A alone, normalised, and an entropy bonus.
+The network, which the paper leaves open, sees each kind of object's surroundings: see look().
 
     python rs_signpg.py --env-id breakout --total-timesteps 2e6
 """
@@ -59,20 +60,24 @@ class Args:
     wandb_entity: str | None = None  # the team for --track
 
     # The algorithm
-    eta: float = 0.08  # step size of the improvement
+    eta: float = 0.17  # step size of the improvement
+    final_boost: float = 20.0  # eta grows by this factor over the last few percent of training
     improved_sampling: bool = True  # act on the improved policy pi', not on pi
-    feature_coef: float = 0.001  # weight of the feature regulariser
+    feature_coef: float = 0.0001  # weight of the feature regulariser
     kl_coef: float = 0.3  # weight of the cloning loss
-    vf_coef: float = 0.3  # weight of the TD error of Q
-    ent_coef: float = 0.009  # weight of the entropy bonus; falls linearly to 0
+    vf_coef: float = 1.5  # weight of the TD error of Q
+    adv_coef: float = 1.0  # weight of the normalised TD error of A
+    ent_coef: float = 0.055  # weight of the entropy bonus; falls linearly to 0
     gamma: float = 0.99  # discount factor
-    td_lambda: float = 0.7  # how far the targets look ahead: 0 is one step, 1 is the whole rollout
-    num_envs: int = 128  # copies of the game played side by side
+    td_lambda: float = 0.65  # how far the targets look ahead: 0 is one step, 1 is the whole rollout
+    num_envs: int = 64  # copies of the game played side by side
     num_steps: int = 32  # steps of each copy in a batch
-    num_minibatches: int = 8  # gradient steps in a pass over the batch
-    update_epochs: int = 2  # passes over each batch
-    learning_rate: float = 0.002  # Adam's step for the head and the biases; falls linearly to 0
-    muon_learning_rate: float = 0.015  # Muon's step for the two hidden matrices; falls linearly to 0
+    num_minibatches: int = 4  # gradient steps in a pass over the batch
+    update_epochs: int = 1  # passes over each batch
+    glimpses: bool = True  # show the network the surroundings of an object in each channel
+    muon: bool = True  # train the hidden layers with Muon, not with Adam
+    learning_rate: float = 0.004  # Adam's step for the head and the biases; falls quadratically to 0
+    muon_learning_rate: float = 0.025  # Muon's step for the hidden layers; falls quadratically to 0
     max_grad_norm: float = 1.0  # the gradient is clipped to this norm
 
 
@@ -86,6 +91,7 @@ if __name__ == "__main__" and {"-h", "--help"} & set(sys.argv):
 import filelock
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 from tqdm import tqdm
 
@@ -95,6 +101,43 @@ from tqdm import tqdm
 def improve(logits: Tensor, advantages: Tensor, args: Args) -> Tensor:
     """Move every logit by eta: up if its action is better than the policy's average, down if worse."""
     return logits + args.eta * advantages.sign()
+
+
+# ---- The features ----
+
+
+def look(boards: np.ndarray, args: Args) -> np.ndarray:
+    """Cut boards [B, 10, 10, C] into the windows that the network sees, as one row of bytes for each board.
+
+    A grid of nine 4x4 windows shows where things are. A 5x5 glimpse around the first object in each
+    channel shows what is next to what, so that a danger met in one place is known in every other.
+    """
+    count, channels = len(boards), boards.shape[-1]
+    grid = sliding_window_view(boards, (4, 4, channels), axis=(1, 2, 3))[:, ::3, ::3]
+    padded = np.zeros((count, 14, 14, channels), dtype=bool)
+    padded[:, 2:-2, 2:-2] = boards
+    rows, columns = np.divmod(boards.reshape(count, 100, channels).argmax(axis=1), 10)  # [B, C]
+    each = np.arange(count)[:, None]
+    glimpses = sliding_window_view(padded, (5, 5, channels), axis=(1, 2, 3))[each, rows, columns]
+    present = boards[each, rows, columns, np.arange(channels)]  # an empty channel has no glimpse
+    glimpses[~(present & args.glimpses)] = False
+    return np.hstack([grid.reshape(count, -1), glimpses.reshape(count, -1)]).view(np.uint8)
+
+
+class Trunk(nn.Module):
+    """From look()'s windows to 128 features. The grid's windows share 16 filters, and each glimpse has its own 16."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.conv = nn.Linear(4 * 4 * channels, 16)
+        self.filters = nn.Parameter(torch.stack([nn.Linear(5 * 5 * channels, 16).weight for _ in range(channels)]))
+        self.hidden = nn.Linear((9 + channels) * 16, 128, bias=False)  # with biases, more units die
+
+    def forward(self, observations: Tensor) -> Tensor:
+        grid, glimpses = (x.float() for x in observations.tensor_split([9 * self.conv.in_features], dim=1))
+        where = self.conv(grid.unflatten(1, (9, -1)))
+        near = torch.einsum("bcw,cfw->bcf", glimpses.unflatten(1, (len(self.filters), -1)), self.filters)
+        return self.hidden(torch.cat([where, near], dim=1).flatten(1).relu()).relu_()
 
 
 # ---- The network ----
@@ -108,24 +151,18 @@ class Outputs(NamedTuple):
 
 
 class Network(nn.Module):
-    """A convolution and a hidden layer on boards [B, 10, 10, C], then one linear head for every output."""
+    """The features, then one linear head for every output."""
 
     def __init__(self, num_channels: int, num_actions: int) -> None:
         super().__init__()
-        self.num_actions = num_actions
-        self.conv = nn.Linear(4 * 4 * num_channels, 32)  # a 4x4 convolution: faster as a product with patches
-        self.hidden = nn.Linear(4 * 4 * 32, 128)
-        self.head = nn.Linear(128, 2 * num_actions + 1)
+        self.trunk, self.sizes = Trunk(num_channels), [num_actions, 1, num_actions]
+        self.head = nn.Linear(128, sum(self.sizes))
         nn.init.normal_(self.head.weight, std=0.001)
         nn.init.zeros_(self.head.bias)
 
-    def forward(self, boards: Tensor) -> Outputs:
-        channels = boards.shape[-1]
-        rows = boards.float().flatten(2)  # [B, 10, 10 * C]
-        patches = rows.unfold(1, 4, 2).unfold(2, 4 * channels, 2 * channels)  # [B, 4, 4, 4, 4 * C], at stride 2
-        maps = self.conv(patches.reshape(-1, self.conv.in_features)).relu_()
-        features = self.hidden(maps.view(len(boards), -1)).relu_()
-        logits, values, raw_advantages = self.head(features).split([self.num_actions, 1, self.num_actions], dim=1)
+    def forward(self, observations: Tensor) -> Outputs:
+        features = self.trunk(observations)
+        logits, values, raw_advantages = self.head(features).split(self.sizes, dim=1)
         return Outputs(logits, values.squeeze(1), 0.1 * raw_advantages, features)  # actions differ less than states
 
 
@@ -145,16 +182,18 @@ def centre(action_values: Tensor, policy: Tensor) -> Tensor:
     return action_values - (policy * action_values).sum(dim=-1, keepdim=True)
 
 
-def think(network: Network, boards: Tensor, args: Args) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def think(network: Network, observations: Tensor, args: Args, remaining: float = 0.0) -> tuple[Tensor, ...]:
     """The logits to act on, the improved logits, the values and the raw advantages."""
-    logits, values, raw_advantages, _ = network(boards)
+    # Cloning a large step would end the exploration that Q learns from, so the step grows only as training ends.
+    args = replace(args, eta=args.eta * (1 + (args.final_boost - 1) * (1 - remaining) ** 50))
+    logits, values, raw_advantages, _ = network(observations)
     improved_logits = improve(logits, centre(raw_advantages, logits.softmax(dim=-1)), args)
     acting_logits = improved_logits if args.improved_sampling else logits
     return acting_logits, improved_logits, values, raw_advantages
 
 
 class Batch(NamedTuple):
-    boards: Tensor  # [B, 10, 10, C]
+    observations: Tensor  # [B, ...]
     actions: Tensor  # [B, 1]
     improved_log_policy: Tensor  # [B, A]: log pi', as it was when the agent acted
     values: Tensor  # [B]: V' = E_pi'[Q]
@@ -162,26 +201,26 @@ class Batch(NamedTuple):
 
 
 @torch.no_grad()
-def rollout(network: Network, games: "Games", rng: np.random.Generator, args: Args) -> Batch:
+def rollout(network: Network, games: "Games", rng: np.random.Generator, remaining: float, args: Args) -> Batch:
     """Play num_steps steps of every copy, improving the policy at each, and compute the targets."""
     thoughts, outcomes = [], []
     for _ in range(args.num_steps):
         seen = games.observe()
-        acting_logits, *thought = compiled(think, args)(network, seen, args)
+        acting_logits, *thought = compiled(think, args)(network, seen, args, remaining)
         chosen = sample(acting_logits, rng)
-        reward, done, capped, final_boards = games.step(chosen)
+        reward, done, capped, final_seen = games.step(chosen)
         if capped.any():  # a capped episode would have gone on, so it is owed the value of its final board
-            reward[capped] += args.gamma * network(final_boards).values.cpu().numpy()
-        thoughts.append([x.clone() for x in (seen, *thought)])  # a CUDA graph reuses its outputs' memory
+            reward[capped] += args.gamma * network(final_seen).values.cpu().numpy()
+        thoughts.append([seen, *(x.clone() for x in thought)])  # a CUDA graph reuses its outputs' memory
         outcomes.append((chosen, reward, done))
-    boards, improved_logits, values, raw_advantages = map(torch.stack, zip(*thoughts))  # [T, N, ...]
+    observations, improved_logits, values, raw_advantages = map(torch.stack, zip(*thoughts))  # [T, N, ...]
     actions, rewards, dones = (torch.as_tensor(np.array(x), device=args.device) for x in zip(*outcomes))
 
     # We learn about the policy that plays: Q = values + advantages centred under pi', so that E_pi'[Q] = values.
     actions, improved_log_policy = actions.unsqueeze(-1), improved_logits.log_softmax(dim=-1)
     advantages = centre(raw_advantages, improved_log_policy.exp()).gather(-1, actions).squeeze(-1)
     targets = td_targets(rewards, dones, values, values + advantages, network(games.observe()).values, args)
-    return Batch(*(x.flatten(0, 1) for x in (boards, actions, improved_log_policy, values, targets)))
+    return Batch(*(x.flatten(0, 1) for x in (observations, actions, improved_log_policy, values, targets)))
 
 
 # ---- Learning ----
@@ -207,9 +246,14 @@ def cloning_loss(improved_log_policy: Tensor, log_policy: Tensor) -> Tensor:
     return nn.functional.kl_div(log_policy, improved_log_policy.detach().exp(), reduction="batchmean")
 
 
+def entropy_bonus(log_policy: Tensor) -> Tensor:
+    """Tsallis entropy, 1 - sum_a pi(a)^2: unlike Shannon's, it lets a fatal action's probability reach 0."""
+    return 1 - (2 * log_policy).exp().sum(dim=-1).mean()
+
+
 def losses(network: Network, batch: Batch, spread: Tensor, ent_coef: Tensor, args: Args) -> dict[str, Tensor]:
     """The loss of a minibatch and its parts. spread is the standard deviation of G - V' over the whole batch."""
-    logits, values, raw_advantages, features = network(batch.boards)
+    logits, values, raw_advantages, features = network(batch.observations)
     log_policy = logits.log_softmax(dim=-1)
     advantages = centre(raw_advantages, batch.improved_log_policy.exp()).gather(-1, batch.actions).squeeze(-1)
     value = nn.functional.mse_loss(values + advantages, batch.targets) / 2
@@ -217,16 +261,16 @@ def losses(network: Network, batch: Batch, spread: Tensor, ent_coef: Tensor, arg
     advantage = nn.functional.mse_loss(advantages, batch.targets - batch.values) / (2 * spread**2)
     feature = feature_loss(features)
     kl = cloning_loss(batch.improved_log_policy, log_policy)
-    entropy = -(log_policy.exp() * log_policy).sum(dim=-1).mean()
-    loss = args.vf_coef * value + advantage + args.feature_coef * feature + args.kl_coef * kl - ent_coef * entropy
+    q_loss = args.vf_coef * value + args.adv_coef * advantage + args.feature_coef * feature
+    policy_loss = args.kl_coef * kl - ent_coef * entropy_bonus(log_policy)
     return {
-        "loss": loss,
+        "loss": q_loss + policy_loss,
         "value_loss": value,
         "advantage_loss": advantage,
         "feature_loss": feature,
         "feature_norm": features.detach().norm(dim=-1).mean(),
         "kl": kl,
-        "entropy": entropy,
+        "entropy": -(log_policy.exp() * log_policy).detach().sum(dim=-1).mean(),
     }
 
 
@@ -236,12 +280,12 @@ def losses(network: Network, batch: Batch, spread: Tensor, ent_coef: Tensor, arg
 def update(
     network: Network, optimizer: "Optimizer", batch: Batch, rng: np.random.Generator, remaining: float, args: Args
 ) -> dict[str, float]:
-    """A few passes of gradient steps over the batch. Returns the mean of each loss."""
+    """Gradient steps over the batch, in minibatches. Returns the mean of each loss."""
     spread = (batch.targets - batch.values).std(correction=0) + 1e-4  # the typical size of an advantage's target
     ent_coef = torch.tensor(args.ent_coef * remaining, device=args.device)  # the bonus fades as training ends
     history = []
     for _ in range(args.update_epochs):
-        order = torch.as_tensor(rng.permutation(len(batch.boards)), device=args.device)
+        order = torch.as_tensor(rng.permutation(len(batch.observations)), device=args.device)
         for indices in order.tensor_split(args.num_minibatches):
             minibatch = Batch(*(x.index_select(0, indices) for x in batch))
             parts = compiled(losses, args)(network, minibatch, spread, ent_coef, args)
@@ -262,7 +306,7 @@ def train(args: Args) -> dict[str, Any]:
 
     with open_run(args, network, optimizer, games, rng) as run:
         for remaining in run.updates():  # the share of training still to come, from 1 towards 0
-            batch = rollout(network, games, rng, args)
+            batch = rollout(network, games, rng, remaining, args)
             run.log(update(network, optimizer, batch, rng, remaining, args))
         return run.finish(evaluate(network, args))
 
@@ -305,26 +349,27 @@ class Optimizer:
         for (name, weight), unclipped in zip(self.weights.items(), gradients):
             gradient, (momentum, square) = unclipped * clip, self.moments[name]
             momentum.lerp_(gradient, 0.1)
-            if weight.ndim > 1 and "head" not in name:
-                direction = orthogonalize(gradient.lerp_(momentum, 0.9).flatten(1))  # Nesterov momentum
-                weight.sub_(direction.view_as(weight), alpha=self.args.muon_learning_rate * remaining)
+            if self.args.muon and weight.ndim > 1 and "head" not in name:
+                gradient.lerp_(momentum, 0.9)  # Nesterov momentum
+                direction = orthogonalize(gradient if weight.ndim == 3 else gradient.flatten(1)[None])
+                weight.sub_(direction.view_as(weight), alpha=self.args.muon_learning_rate * remaining**2)
             else:
                 size = (square.lerp_(gradient * gradient, 0.001) / (1 - 0.999**self.steps)).sqrt() + 1e-8
-                weight.addcdiv_(momentum, size, value=-self.args.learning_rate * remaining / (1 - 0.9**self.steps))
+                weight.addcdiv_(momentum, size, value=-self.args.learning_rate * remaining**2 / (1 - 0.9**self.steps))
 
 
-def orthogonalize(matrix: Tensor) -> Tensor:
-    """Bring a wide matrix's singular values towards 1: Newton-Schulz steps, taken on its small Gram matrix."""
-    gram = matrix @ matrix.T
-    squared_norm = gram.trace() + 1e-20
+def orthogonalize(matrices: Tensor) -> Tensor:
+    """Bring the singular values of a stack of wide matrices towards 1: Newton-Schulz steps on their Gram matrices."""
+    gram = matrices @ matrices.mT
+    squared_norm = gram.diagonal(dim1=1, dim2=2).sum(dim=1)[:, None, None] + 1e-20
     gram /= squared_norm
     factors: list[Tensor] = []
     for _ in range(3):
         if factors:
             gram = factors[-1] @ gram @ factors[-1]
-        factors.append(torch.addmm(gram, gram, gram, beta=-4.7750, alpha=2.0315))
-        factors[-1].diagonal().add_(3.4445)
-    return functools.reduce(torch.mm, reversed(factors)) / squared_norm.sqrt() @ matrix
+        factors.append(torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315))
+        factors[-1].diagonal(dim1=1, dim2=2).add_(3.4445)
+    return functools.reduce(torch.bmm, reversed(factors)) / squared_norm.sqrt() @ matrices
 
 
 compile_once = functools.cache(torch.compile)
@@ -363,30 +408,30 @@ class Games:
             game.reset()  # the game it was built with came from an unseeded generator
         self.action_set = np.array(self.copies[0].minimal_action_set())
         self.num_channels, self.num_actions = self.copies[0].n_channels, len(self.action_set)
-        self.device, self.max_episode_steps, self.global_step = args.device, args.max_episode_steps, 0
+        self.args, self.global_step = args, 0
         self.returns, self.lengths = np.zeros((2, len(seeds)), dtype=int)
         self.episodes: list[Episode] = []
 
     def observe(self, copies: list[Any] | None = None) -> Tensor:
-        """The boards [N, 10, 10, C], as bytes."""
+        """What the network sees of each copy's board."""
         boards = np.array([game.state() for game in copies or self.copies])
-        return torch.from_numpy(boards.view(np.uint8)).to(self.device)
+        return torch.from_numpy(look(boards, self.args)).to(self.args.device)
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, Tensor | None]:
-        """The rewards, which episodes ended, which of those the cap cut off, and the final boards of these."""
+        """The rewards, which episodes ended, which of those the cap cut off, and the final observations of these."""
         outcomes = [game.act(action) for game, action in zip(self.copies, self.action_set[actions].tolist())]
         rewards, terminated = map(np.array, zip(*outcomes))
         self.global_step += len(self.copies)
         self.returns += rewards
         self.lengths += 1
-        capped = (self.lengths >= self.max_episode_steps) & ~terminated
-        final_boards = self.observe([self.copies[i] for i in capped.nonzero()[0]]) if capped.any() else None
+        capped = (self.lengths >= self.args.max_episode_steps) & ~terminated
+        final_seen = self.observe([self.copies[i] for i in capped.nonzero()[0]]) if capped.any() else None
         done = terminated | capped
         for i in done.nonzero()[0]:
             self.episodes.append(Episode(self.global_step, int(self.returns[i]), int(self.lengths[i]), int(capped[i])))
             self.returns[i] = self.lengths[i] = 0
             self.copies[i].reset()
-        return rewards.astype(np.float32), done, capped, final_boards
+        return rewards.astype(np.float32), done, capped, final_seen
 
     def retire(self, which: np.ndarray) -> None:
         self.copies = [game for game, retired in zip(self.copies, which) if not retired]
@@ -616,7 +661,8 @@ LIMITS = {
     (0, 0.99999): "gamma",
     (0, 1): "td_lambda gae_lambda epsilon_start epsilon_end exploration_fraction",
     (1e-9, 1): "learning_rate muon_learning_rate reward_learning_rate clip_coef",
-    (0, 10**6): "eta feature_coef kl_coef vf_coef ent_coef",
+    (0, 10**6): "eta feature_coef kl_coef vf_coef adv_coef ent_coef",
+    (1, 1000): "final_boost",
     (1e-9, 10**9): "max_grad_norm",
 }
 MAX_BATCH_SIZE = 2**18

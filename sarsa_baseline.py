@@ -67,8 +67,10 @@ class Args:
     exploration_fraction: float = 0.6  # share of training over which epsilon falls
     num_envs: int = 128  # copies of the game played side by side; every step of them is one gradient step
     num_steps: int = 32  # steps of each copy between two rows of the log
-    learning_rate: float = 0.0003  # Adam's step for the head and the biases; falls linearly to 0
-    muon_learning_rate: float = 0.01  # Muon's step for the two hidden matrices; falls linearly to 0
+    glimpses: bool = True  # show the network the surroundings of an object in each channel
+    muon: bool = True  # train the hidden layers with Muon, not with Adam
+    learning_rate: float = 0.0003  # Adam's step for the head and the biases; falls quadratically to 0
+    muon_learning_rate: float = 0.01  # Muon's step for the hidden layers; falls quadratically to 0
     max_grad_norm: float = 1.0  # the gradient is clipped to this norm
 
 
@@ -82,31 +84,64 @@ if __name__ == "__main__" and {"-h", "--help"} & set(sys.argv):
 import filelock
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 from tqdm import tqdm
+
+# ---- The features ----
+
+
+def look(boards: np.ndarray, args: Args) -> np.ndarray:
+    """Cut boards [B, 10, 10, C] into the windows that the network sees, as one row of bytes for each board.
+
+    A grid of nine 4x4 windows shows where things are. A 5x5 glimpse around the first object in each
+    channel shows what is next to what, so that a danger met in one place is known in every other.
+    """
+    count, channels = len(boards), boards.shape[-1]
+    grid = sliding_window_view(boards, (4, 4, channels), axis=(1, 2, 3))[:, ::3, ::3]
+    padded = np.zeros((count, 14, 14, channels), dtype=bool)
+    padded[:, 2:-2, 2:-2] = boards
+    rows, columns = np.divmod(boards.reshape(count, 100, channels).argmax(axis=1), 10)  # [B, C]
+    each = np.arange(count)[:, None]
+    glimpses = sliding_window_view(padded, (5, 5, channels), axis=(1, 2, 3))[each, rows, columns]
+    present = boards[each, rows, columns, np.arange(channels)]  # an empty channel has no glimpse
+    glimpses[~(present & args.glimpses)] = False
+    return np.hstack([grid.reshape(count, -1), glimpses.reshape(count, -1)]).view(np.uint8)
+
+
+class Trunk(nn.Module):
+    """From look()'s windows to 128 features. The grid's windows share 16 filters, and each glimpse has its own 16."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.conv = nn.Linear(4 * 4 * channels, 16)
+        self.filters = nn.Parameter(torch.stack([nn.Linear(5 * 5 * channels, 16).weight for _ in range(channels)]))
+        self.hidden = nn.Linear((9 + channels) * 16, 128, bias=False)  # with biases, more units die
+
+    def forward(self, observations: Tensor) -> Tensor:
+        grid, glimpses = (x.float() for x in observations.tensor_split([9 * self.conv.in_features], dim=1))
+        where = self.conv(grid.unflatten(1, (9, -1)))
+        near = torch.einsum("bcw,cfw->bcf", glimpses.unflatten(1, (len(self.filters), -1)), self.filters)
+        return self.hidden(torch.cat([where, near], dim=1).flatten(1).relu()).relu_()
+
 
 # ---- The action values ----
 
 
 class Network(nn.Module):
-    """Boards [B, 10, 10, C] to action values [B, A]. It also holds what SARSA carries from step to step."""
+    """Observations to action values [B, A]. It also holds what SARSA carries from step to step."""
 
     def __init__(self, num_channels: int, num_actions: int) -> None:
         super().__init__()
-        self.conv = nn.Linear(4 * 4 * num_channels, 32)  # a 4x4 convolution: faster as a product with patches
-        self.hidden = nn.Linear(4 * 4 * 32, 128)
+        self.trunk = Trunk(num_channels)
         self.head = nn.Linear(128, num_actions)
         nn.init.normal_(self.head.weight, std=0.001)
         nn.init.zeros_(self.head.bias)
         self.average_reward = 0.0
         self.next_actions: list[int] = []
 
-    def forward(self, boards: Tensor) -> Tensor:
-        channels = boards.shape[-1]
-        rows = boards.float().flatten(2)  # [B, 10, 10 * C]
-        patches = rows.unfold(1, 4, 2).unfold(2, 4 * channels, 2 * channels)  # [B, 4, 4, 4, 4 * C], at stride 2
-        maps = self.conv(patches.reshape(-1, self.conv.in_features)).relu_()
-        return self.head(self.hidden(maps.view(len(boards), -1)).relu_())
+    def forward(self, observations: Tensor) -> Tensor:
+        return self.head(self.trunk(observations))
 
     def get_extra_state(self) -> tuple[float, list[int]]:  # torch adds this to state_dict(), so it is checkpointed
         return self.average_reward, self.next_actions
@@ -132,16 +167,16 @@ def epsilon_greedy(q: Tensor, epsilon: float) -> Tensor:
     return ((1 - epsilon) * nn.functional.one_hot(q.argmax(dim=-1), num_actions) + epsilon / num_actions).log()
 
 
-def think(network: Network, boards: Tensor, args: Args) -> tuple[Tensor, Tensor]:
+def think(network: Network, observations: Tensor, args: Args) -> tuple[Tensor, Tensor]:
     """The logits to act on once training is over, and the action values."""
-    q = network(boards)
+    q = network(observations)
     return epsilon_greedy(q, args.epsilon_end), q
 
 
 @torch.no_grad()
-def choose(network: Network, boards: Tensor, epsilon: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def choose(network: Network, seen: Tensor, epsilon: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """An epsilon-greedy action for each board, and its value."""
-    q = network(boards).cpu()
+    q = network(seen).cpu()
     actions = sample(epsilon_greedy(q, epsilon), rng)
     return actions, q.numpy()[np.arange(len(q)), actions]
 
@@ -155,22 +190,22 @@ def exploration_rate(remaining: float, args: Args) -> float:
 # ---- Learning ----
 
 
-def td_loss(network: Network, boards: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
+def td_loss(network: Network, observations: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
     """Half the squared TD error. The target is a constant, which makes this a semi-gradient."""
-    return nn.functional.mse_loss(network(boards).gather(1, actions.unsqueeze(1)).squeeze(1), targets) / 2
+    return nn.functional.mse_loss(network(observations).gather(1, actions.unsqueeze(1)).squeeze(1), targets) / 2
 
 
 def sarsa_step(
     network: Network, optimizer: "Optimizer", games: "Games", rng: np.random.Generator, remaining: float, args: Args
 ) -> Tensor:
     """One step of every copy, and one gradient step on those transitions. Returns the loss."""
-    epsilon, boards = exploration_rate(remaining, args), games.observe()
-    actions = np.array(network.next_actions) if network.next_actions else choose(network, boards, epsilon, rng)[0]
-    rewards, done, capped, final_boards = games.step(actions)
+    epsilon, seen = exploration_rate(remaining, args), games.observe()
+    actions = np.array(network.next_actions) if network.next_actions else choose(network, seen, epsilon, rng)[0]
+    rewards, done, capped, final_seen = games.step(actions)
     next_actions, next_q = choose(network, games.observe(), epsilon, rng)
     network.next_actions = next_actions.tolist()
-    if final_boards is not None:  # a capped episode would have gone on from its final board
-        next_q[capped] = choose(network, final_boards, epsilon, rng)[1]
+    if final_seen is not None:  # a capped episode would have gone on from its final board
+        next_q[capped] = choose(network, final_seen, epsilon, rng)[1]
 
     if args.returns == "discounted":
         targets = rewards + args.gamma * next_q * (capped | ~done)
@@ -180,7 +215,7 @@ def sarsa_step(
         network.average_reward += beta * (float(rewards.mean()) - network.average_reward)
         targets = rewards - network.average_reward + next_q
     on_device = [torch.as_tensor(x, device=args.device) for x in (actions, targets)]
-    loss = compiled(td_loss, args)(network, boards, *on_device)
+    loss = compiled(td_loss, args)(network, seen, *on_device)
     optimizer.step(loss, remaining)
     return loss.detach().clone()  # a CUDA graph reuses its outputs' memory
 
@@ -239,26 +274,27 @@ class Optimizer:
         for (name, weight), unclipped in zip(self.weights.items(), gradients):
             gradient, (momentum, square) = unclipped * clip, self.moments[name]
             momentum.lerp_(gradient, 0.1)
-            if weight.ndim > 1 and "head" not in name:
-                direction = orthogonalize(gradient.lerp_(momentum, 0.9).flatten(1))  # Nesterov momentum
-                weight.sub_(direction.view_as(weight), alpha=self.args.muon_learning_rate * remaining)
+            if self.args.muon and weight.ndim > 1 and "head" not in name:
+                gradient.lerp_(momentum, 0.9)  # Nesterov momentum
+                direction = orthogonalize(gradient if weight.ndim == 3 else gradient.flatten(1)[None])
+                weight.sub_(direction.view_as(weight), alpha=self.args.muon_learning_rate * remaining**2)
             else:
                 size = (square.lerp_(gradient * gradient, 0.001) / (1 - 0.999**self.steps)).sqrt() + 1e-8
-                weight.addcdiv_(momentum, size, value=-self.args.learning_rate * remaining / (1 - 0.9**self.steps))
+                weight.addcdiv_(momentum, size, value=-self.args.learning_rate * remaining**2 / (1 - 0.9**self.steps))
 
 
-def orthogonalize(matrix: Tensor) -> Tensor:
-    """Bring a wide matrix's singular values towards 1: Newton-Schulz steps, taken on its small Gram matrix."""
-    gram = matrix @ matrix.T
-    squared_norm = gram.trace() + 1e-20
+def orthogonalize(matrices: Tensor) -> Tensor:
+    """Bring the singular values of a stack of wide matrices towards 1: Newton-Schulz steps on their Gram matrices."""
+    gram = matrices @ matrices.mT
+    squared_norm = gram.diagonal(dim1=1, dim2=2).sum(dim=1)[:, None, None] + 1e-20
     gram /= squared_norm
     factors: list[Tensor] = []
     for _ in range(3):
         if factors:
             gram = factors[-1] @ gram @ factors[-1]
-        factors.append(torch.addmm(gram, gram, gram, beta=-4.7750, alpha=2.0315))
-        factors[-1].diagonal().add_(3.4445)
-    return functools.reduce(torch.mm, reversed(factors)) / squared_norm.sqrt() @ matrix
+        factors.append(torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315))
+        factors[-1].diagonal(dim1=1, dim2=2).add_(3.4445)
+    return functools.reduce(torch.bmm, reversed(factors)) / squared_norm.sqrt() @ matrices
 
 
 compile_once = functools.cache(torch.compile)
@@ -297,30 +333,30 @@ class Games:
             game.reset()  # the game it was built with came from an unseeded generator
         self.action_set = np.array(self.copies[0].minimal_action_set())
         self.num_channels, self.num_actions = self.copies[0].n_channels, len(self.action_set)
-        self.device, self.max_episode_steps, self.global_step = args.device, args.max_episode_steps, 0
+        self.args, self.global_step = args, 0
         self.returns, self.lengths = np.zeros((2, len(seeds)), dtype=int)
         self.episodes: list[Episode] = []
 
     def observe(self, copies: list[Any] | None = None) -> Tensor:
-        """The boards [N, 10, 10, C], as bytes."""
+        """What the network sees of each copy's board."""
         boards = np.array([game.state() for game in copies or self.copies])
-        return torch.from_numpy(boards.view(np.uint8)).to(self.device)
+        return torch.from_numpy(look(boards, self.args)).to(self.args.device)
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, Tensor | None]:
-        """The rewards, which episodes ended, which of those the cap cut off, and the final boards of these."""
+        """The rewards, which episodes ended, which of those the cap cut off, and the final observations of these."""
         outcomes = [game.act(action) for game, action in zip(self.copies, self.action_set[actions].tolist())]
         rewards, terminated = map(np.array, zip(*outcomes))
         self.global_step += len(self.copies)
         self.returns += rewards
         self.lengths += 1
-        capped = (self.lengths >= self.max_episode_steps) & ~terminated
-        final_boards = self.observe([self.copies[i] for i in capped.nonzero()[0]]) if capped.any() else None
+        capped = (self.lengths >= self.args.max_episode_steps) & ~terminated
+        final_seen = self.observe([self.copies[i] for i in capped.nonzero()[0]]) if capped.any() else None
         done = terminated | capped
         for i in done.nonzero()[0]:
             self.episodes.append(Episode(self.global_step, int(self.returns[i]), int(self.lengths[i]), int(capped[i])))
             self.returns[i] = self.lengths[i] = 0
             self.copies[i].reset()
-        return rewards.astype(np.float32), done, capped, final_boards
+        return rewards.astype(np.float32), done, capped, final_seen
 
     def retire(self, which: np.ndarray) -> None:
         self.copies = [game for game, retired in zip(self.copies, which) if not retired]
@@ -550,7 +586,8 @@ LIMITS = {
     (0, 0.99999): "gamma",
     (0, 1): "td_lambda gae_lambda epsilon_start epsilon_end exploration_fraction",
     (1e-9, 1): "learning_rate muon_learning_rate reward_learning_rate clip_coef",
-    (0, 10**6): "eta feature_coef kl_coef vf_coef ent_coef",
+    (0, 10**6): "eta feature_coef kl_coef vf_coef adv_coef ent_coef",
+    (1, 1000): "final_boost",
     (1e-9, 10**9): "max_grad_norm",
 }
 MAX_BATCH_SIZE = 2**18

@@ -1,4 +1,4 @@
-"""The peer of the speed benchmark: Stable-Baselines3's PPO on MinAtar, with our scripts' network.
+"""The peer of the speed benchmark: Stable-Baselines3's PPO on MinAtar, with a stock network or our scripts'.
 
 It uses MinAtar's own Gymnasium wrapper under the `standard` protocol, on one thread, and prints
 its result as one line of JSON.
@@ -17,8 +17,10 @@ from minatar.gym import BaseEnv
 from stable_baselines3 import PPO
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.utils import LinearSchedule
-from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor, VecNormalize
 from torch import Tensor, nn
+
+import rs_signpg
 
 
 @dataclass
@@ -38,10 +40,11 @@ class Settings:
     ent_coef: float = 0.01
     vf_coef: float = 0.5
     normalize_rewards: bool = True
+    our_network: bool = False
 
 
-class Trunk(BaseFeaturesExtractor):
-    """The scripts' two hidden layers, in the stock modules that a user of SB3 would write."""
+class StockTrunk(BaseFeaturesExtractor):
+    """A convolution and a hidden layer, in the stock modules that a user of SB3 would write."""
 
     def __init__(self, observation_space: gymnasium.spaces.Box) -> None:
         super().__init__(observation_space, features_dim=128)
@@ -57,15 +60,46 @@ class Trunk(BaseFeaturesExtractor):
         return self.layers(boards.permute(0, 3, 1, 2))
 
 
+class Windows(VecEnvWrapper):
+    """Shows SB3 what the scripts' network sees, cut from all the boards at once as the scripts do."""
+
+    def __init__(self, games: VecEnv) -> None:
+        self.args, self.channels = rs_signpg.Args(), (games.observation_space.shape or ())[-1]
+        shape = rs_signpg.look(np.zeros((1, 10, 10, self.channels), dtype=bool), self.args).shape[1:]
+        super().__init__(games, gymnasium.spaces.Box(0, 1, shape, np.uint8))
+
+    def reset(self) -> np.ndarray:
+        return rs_signpg.look(np.asarray(self.venv.reset(), dtype=bool), self.args)
+
+    def step_wait(self) -> Any:
+        boards, rewards, dones, infos = self.venv.step_wait()
+        for info in infos:
+            info.pop("terminal_observation", None)  # needed only after a truncation, and these games have none
+        return rs_signpg.look(np.asarray(boards, dtype=bool), self.args), rewards, dones, infos
+
+
+class OurTrunk(BaseFeaturesExtractor):
+    def __init__(self, observation_space: gymnasium.spaces.Box, channels: int) -> None:
+        super().__init__(observation_space, features_dim=128)
+        self.layers = rs_signpg.Trunk(channels)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        return self.layers(observations)
+
+
 def make_model(settings: Settings) -> PPO:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # as our scripts do
-    games = DummyVecEnv([lambda: BaseEnv(settings.env_id, use_minimal_action_set=True)] * settings.num_envs)
+    games: VecEnv = DummyVecEnv([lambda: BaseEnv(settings.env_id, use_minimal_action_set=True)] * settings.num_envs)
+    trunk: dict[str, Any] = {"features_extractor_class": StockTrunk}
+    if settings.our_network:
+        games = Windows(games)
+        trunk = {"features_extractor_class": OurTrunk, "features_extractor_kwargs": {"channels": games.channels}}
     monitored = VecMonitor(games)
     return PPO(
         "MlpPolicy",
         VecNormalize(monitored, norm_obs=False) if settings.normalize_rewards else monitored,
-        policy_kwargs={"features_extractor_class": Trunk, "net_arch": []},
+        policy_kwargs=trunk | {"net_arch": []},
         learning_rate=LinearSchedule(settings.learning_rate, 0.0, 1.0),
         n_steps=settings.num_steps,
         batch_size=settings.num_envs * settings.num_steps // settings.num_minibatches,

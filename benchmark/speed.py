@@ -86,19 +86,20 @@ def time_script(script: ModuleType, batches: int, **settings: Any) -> dict[str, 
 
 
 def time_products(script: ModuleType, env_id: str) -> dict[str, float]:
-    """The network's matrix products alone, which no rewriting of the Python around them can save."""
+    """The hidden layers' matrix products alone, which no rewriting of the Python around them can save."""
     import torch
 
     args = script.checked(script.Args(env_id=env_id))
     games, _ = script.make_games(args, 1, stream=0)
     network, batch_size = script.Network(games.num_channels, games.num_actions), args.num_envs * args.num_steps
-    products = []
-    for layer, positions in [(network.conv, 16), (network.hidden, 1), (network.head, 1)]:
-        weight, rows = layer.weight.detach(), positions * batch_size // args.num_minibatches
-        inputs, gradients = torch.rand(rows, layer.in_features), torch.rand(rows, layer.out_features)
-        a_pass = [(inputs, weight.T), (gradients.T, inputs)] + [(gradients, weight)] * (layer is not network.conv)
+    trunk, minibatch_size, products = network.trunk, batch_size // args.num_minibatches, []
+    first_layers = [(trunk.conv.weight[None], 9), (trunk.filters, 1)]
+    for index, (weights, windows) in enumerate([*first_layers, (trunk.hidden.weight[None], 1)]):
+        (groups, outputs, width), weights = weights.shape, weights.detach()
+        inputs, gradients = (torch.rand(groups, windows * minibatch_size, size) for size in (width, outputs))
+        a_pass = [(inputs, weights.mT), (gradients.mT, inputs)] + [(gradients, weights)] * (index >= len(first_layers))
         products += a_pass * args.num_minibatches * args.update_epochs
-        products += [(torch.rand(positions * args.num_envs, layer.in_features), weight.T)] * args.num_steps
+        products += [(torch.rand(groups, windows * args.num_envs, width), weights.mT)] * args.num_steps
     start = time.perf_counter()
     for left, right in products * 5:
         left @ right
@@ -130,7 +131,7 @@ def compare(scripts: list[ModuleType], args: Args) -> None:
         shape = {
             name: getattr(defaults, name) for name in ("num_envs", "num_steps", "num_minibatches", "update_epochs")
         }
-        contestants["SB3 PPO, same work"] = lambda: time_peer(args.batches, env_id=env_id, **shape)
+        contestants["SB3 PPO, same work"] = lambda: time_peer(args.batches, env_id=env_id, our_network=True, **shape)
         contestants["SB3 PPO, tuned"] = lambda: time_peer(args.batches, env_id=env_id)
     contestants["products"] = lambda: time_products(scripts[0], env_id)
     times = alternate(contestants, args.rounds)

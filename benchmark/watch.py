@@ -64,14 +64,14 @@ def play(folder: Path, seed: int, steps: int) -> Iterator["Moment"]:
     names, score = [games.copies[0].env.action_map[action] for action in games.action_set], 0.0
 
     for step in range(steps):
-        boards = games.observe()
-        acting_logits = script.think(network, boards, args)[0]
+        seen = games.observe()
+        acting_logits = script.think(network, seen, args)[0]
         logits = [acting_logits]
         if hasattr(args, "improved_sampling"):
-            logits = [script.think(network, boards, replace(args, improved_sampling=on))[0] for on in (False, True)]
+            logits = [script.think(network, seen, replace(args, improved_sampling=on))[0] for on in (False, True)]
         actions = script.sample(acting_logits, rng)
         policies = [x[0].softmax(dim=0).tolist() for x in logits]
-        yield Moment(boards[0].numpy(), names, policies, int(actions[0]), score, step)
+        yield Moment(games.copies[0].state(), names, policies, int(actions[0]), score, step)
         rewards, done, _, _ = games.step(actions)
         score += float(rewards[0])
         if done[0]:

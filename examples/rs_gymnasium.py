@@ -75,8 +75,9 @@ def train(env_id: str, seed: int, total_timesteps: int, reward_scale: float = 0.
     network: Any = Network(tasks.observe().shape[1], tasks.num_actions)
     optimizer, batch_size, curve = rs_signpg.Optimizer(network, args), args.num_envs * args.num_steps, []
     for step in range(0, total_timesteps, batch_size):
-        batch = rs_signpg.rollout(network, tasks, rng, args)
-        metrics = rs_signpg.update(network, optimizer, batch, rng, 1 - step / total_timesteps, args)
+        remaining = 1 - step / total_timesteps
+        batch = rs_signpg.rollout(network, tasks, rng, remaining, args)
+        metrics = rs_signpg.update(network, optimizer, batch, rng, remaining, args)
         if not np.isfinite(metrics["loss"]):
             raise FloatingPointError(f"the loss is not finite at step {step:,}")
         if all(tasks.returns):

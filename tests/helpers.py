@@ -5,7 +5,9 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
 import ppo_baseline
 import rs_npg
@@ -24,6 +26,11 @@ def over(scripts):
 
 def flags(**settings):
     return [word for name, value in settings.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+
+
+def seen(boards, **settings):
+    """What a network sees of these boards."""
+    return torch.from_numpy(rs_signpg.look(np.array(boards), rs_signpg.Args(**settings)))
 
 
 def train_tiny(script, runs_dir, **settings):

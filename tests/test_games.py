@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import GAMES
+from helpers import GAMES, seen
 from minatar import Environment
 
 from rs_signpg import Args, Games, Network, evaluate, make_games
@@ -29,16 +29,16 @@ def test_the_batch_equals_bare_minatar_step_for_step_and_through_a_checkpoint(en
         if step % 37 == 0:
             state, games = games.dump(), Games(args, np.random.SeedSequence(1).spawn(3))
             games.restore(state)
-        np.testing.assert_array_equal(games.observe(), [game.state() for game in bare])
+        np.testing.assert_array_equal(games.observe(), seen([game.state() for game in bare]))
         actions = rng.integers(games.num_actions, size=3)
-        rewards, done, capped, final_boards = games.step(actions)
+        rewards, done, capped, final_seen = games.step(actions)
         for i, game in enumerate(bare):
             reward, terminated = game.act(game.minimal_action_set()[actions[i]])
             tallies[i] += reward, 1
             cut = tallies[i, 1] == 250 and not terminated
             assert (rewards[i], done[i], capped[i]) == (reward, terminated or cut, cut)
             if cut:
-                np.testing.assert_array_equal(final_boards[capped[:i].sum()], game.state())
+                np.testing.assert_array_equal(final_seen[capped[:i].sum()], seen([game.state()])[0])
             if terminated or cut:
                 expected.append((3 * step, *tallies[i], cut))
                 tallies[i] = 0

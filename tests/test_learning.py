@@ -4,7 +4,7 @@ import minatar
 import numpy as np
 import pytest
 import torch
-from helpers import SCRIPTS, over, read_json, train_tiny
+from helpers import SCRIPTS, over, read_json, seen, train_tiny
 
 import ppo_baseline
 import rs_npg
@@ -53,7 +53,7 @@ def solve_chain(script, tmp_path, monkeypatch, **settings):
     network = script.Network(1, 2).requires_grad_(False)
     network.load_state_dict(torch.load(folder / "checkpoint.pt", weights_only=True)["network"])
     args = script.Args(**read_json(folder / "config.json")["settings"])
-    return script.think(network, torch.tensor(np.array([board(position) for position in range(3)])), args)
+    return script.think(network, seen([board(position) for position in range(3)]), args)
 
 
 @pytest.mark.parametrize("script, eta", [(rs_signpg, 0.05), (rs_npg, 0.04)], ids=["rs_signpg", "rs_npg"])

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import over
+from helpers import over, seen
 from scipy.special import rel_entr, softmax
 
 import ppo_baseline
@@ -17,7 +17,7 @@ RS = [rs_signpg, rs_npg]
 
 
 def random_boards(count, channels=4):
-    return (torch.rand(count, 10, 10, channels) < 0.1).byte()
+    return (torch.rand(count, 10, 10, channels) < 0.1).numpy()
 
 
 def opinionated_network(script, channels=4, actions=5):
@@ -56,7 +56,7 @@ def test_actions_are_drawn_from_the_improved_policy(script, improved_sampling):
     network = script.Network(4, 3)
     network.head.weight.data.zero_()
     network.head.bias.data = torch.tensor([2.0, 0, 0, 0, 10, 5.01, 0])
-    batch = script.rollout(network, *script.make_games(args, 128, 0), args)
+    batch = script.rollout(network, *script.make_games(args, 128, 0), 1.0, args)
     improved = softmax(np.array([2, 0, 0]) + ([1, -1, -1] if script is rs_signpg else [2, 1.002, 0]))
     expected = improved if improved_sampling else softmax([2, 0, 0])
     np.testing.assert_allclose(np.bincount(batch.actions[:, 0]) / 8192, expected, atol=0.012)
@@ -90,10 +90,10 @@ def test_the_regulariser_is_its_formula_and_does_not_overflow():
 
 @pytest.mark.parametrize("feature_coef", [0.0, 0.2])
 def test_the_rs_loss_is_the_documented_sum(feature_coef):
-    network, boards = opinionated_network(rs_signpg), random_boards(16)
+    network, boards = opinionated_network(rs_signpg), seen(random_boards(16))
     actions, log_improved = torch.randint(5, (16, 1)), torch.randn(16, 5).log_softmax(1)
     old_values, targets = torch.randn(2, 16)
-    args = rs_signpg.Args(feature_coef=feature_coef, kl_coef=0.7, vf_coef=0.4)
+    args = rs_signpg.Args(feature_coef=feature_coef, kl_coef=0.7, vf_coef=0.4, adv_coef=1.3)
     batch = rs_signpg.Batch(boards, actions, log_improved, old_values, targets)
     loss = rs_signpg.losses(network, batch, torch.tensor(0.5), torch.tensor(0.1), args)["loss"]
 
@@ -102,13 +102,13 @@ def test_the_rs_loss_is_the_documented_sum(feature_coef):
     for i, (improved, policy) in enumerate(zip(log_improved.exp().numpy(), softmax(logits, axis=1))):
         advantage, target = raw[i, actions[i].item()] - improved @ raw[i], targets[i].item()
         expected += 0.4 * (values[i] + advantage - target) ** 2 / 2 / 16
-        expected += ((advantage - (target - old_values[i].item())) / 0.5) ** 2 / 2 / 16
-        expected += (0.7 * rel_entr(improved, policy).sum() + 0.1 * policy @ np.log(policy)) / 16
+        expected += 1.3 * ((advantage - (target - old_values[i].item())) / 0.5) ** 2 / 2 / 16
+        expected += (0.7 * rel_entr(improved, policy).sum() - 0.1 * (1 - policy @ policy)) / 16
     assert loss.item() == pytest.approx(expected, rel=1e-5)
 
 
 def test_the_ppo_loss_is_the_documented_sum():
-    network, boards, actions = opinionated_network(ppo_baseline), random_boards(64), torch.randint(5, (64, 1))
+    network, boards, actions = opinionated_network(ppo_baseline), seen(random_boards(64)), torch.randint(5, (64, 1))
     logits, values, _, _ = (x.detach().double().numpy() for x in network(boards))
     policy, ratios = softmax(logits, axis=1), np.linspace(0.5, 1.5, 64)
     log_probs = torch.tensor(np.log(policy[np.arange(64), actions[:, 0]] / ratios)).float()
@@ -122,7 +122,7 @@ def test_the_ppo_loss_is_the_documented_sum():
         a * (min(r, 1.2) if a > 0 else max(r, 0.8)) for r, a in zip(ratios, (advantages - advantages.mean()) / 0.5)
     ]
     expected = -np.mean(gains) + 0.4 * np.mean((values - targets.numpy()) ** 2) / 2
-    assert loss.item() == pytest.approx(expected + 0.1 * (policy * np.log(policy)).sum() / 64, rel=1e-4)
+    assert loss.item() == pytest.approx(expected - 0.1 * (policy * (1 - policy)).sum() / 64, rel=1e-4)
 
 
 @over([*RS, ppo_baseline])
@@ -133,10 +133,10 @@ def test_targets_equal_a_slow_reference_across_terminations_and_truncations(scri
     args = script.Args(env_id="breakout", num_steps=40, max_episode_steps=13, gamma=0.9, **lambda_flag)
     network, (games, rng) = opinionated_network(script, actions=3), script.make_games(args, 12, 0)
     twins = copy.deepcopy(games.copies)
-    batch = script.rollout(network, games, rng, args)
+    batch = script.rollout(network, games, rng, 1.0, args)
 
     def value_and_q(board, action):
-        logits, value, raw, _ = (x[0].detach().numpy() for x in network(torch.tensor(board[None])))
+        logits, value, raw, _ = (x[0].detach().numpy() for x in network(seen([board])))
         advantages = raw - softmax(logits) @ raw
         if is_ppo:
             return value, value
@@ -163,31 +163,57 @@ def test_targets_equal_a_slow_reference_across_terminations_and_truncations(scri
     assert endings == {True, False}
 
 
-@pytest.mark.parametrize("channels", [4, 7])
-def test_the_first_layer_is_a_convolution(channels):
-    network, boards = rs_signpg.Network(channels, 3), random_boards(5, channels)
-    kernels = network.conv.weight.view(32, 4, 4, channels).permute(0, 3, 1, 2)
-    maps = torch.nn.functional.conv2d(boards.permute(0, 3, 1, 2).float(), kernels, network.conv.bias, stride=2)
-    torch.testing.assert_close(network(boards)[3], network.hidden(maps.relu().permute(0, 2, 3, 1).flatten(1)).relu())
+@over([*RS, ppo_baseline])
+def test_the_boost_comes_only_at_the_end_of_training_and_stays_for_evaluation(script):
+    network, observations, args = opinionated_network(script), seen(random_boards(9)), script.Args(final_boost=7)
+    logits = 0 if script is ppo_baseline else network(observations).logits
+    first, late, last = (script.think(network, observations, args, left)[0] - logits for left in (1, 0.2, 0))
+    torch.testing.assert_close(late, first, rtol=1e-3, atol=1e-5)
+    torch.testing.assert_close(last, 7 * first, rtol=1e-3, atol=1e-5)
+    torch.testing.assert_close(script.think(network, observations, args)[0] - logits, last)
 
 
-def test_the_optimiser_is_torchs_adam_and_muon_after_clipping():
-    ours, boards = opinionated_network(rs_signpg), random_boards(256)
+@pytest.mark.parametrize("channels, glimpses", [(4, True), (7, True), (7, False)])
+def test_the_first_layer_is_a_convolution_and_a_filtered_glimpse_of_each_channel(channels, glimpses):
+    trunk, boards = rs_signpg.Trunk(channels), random_boards(20, channels)
+    boards[::2, :, :, 1] = False
+    boards[1, :, :, 2], boards[1, 9, 9, 2] = False, True
+    images = torch.tensor(boards).permute(0, 3, 1, 2).float()
+    kernels = trunk.conv.weight.view(16, 4, 4, channels).permute(0, 3, 1, 2)
+    where = torch.nn.functional.conv2d(images, kernels, trunk.conv.bias, stride=3).flatten(2).mT
+    near = torch.zeros(20, channels, 16)
+    for channel in range(channels * glimpses):  # a dense convolution, read at one cell
+        kernels = trunk.filters[channel].view(16, 5, 5, channels).permute(0, 3, 1, 2)
+        for i, maps in enumerate(torch.nn.functional.conv2d(images, kernels, padding=2)):
+            for row, column in np.argwhere(boards[i, :, :, channel])[:1]:
+                near[i, channel] = maps[:, row, column]
+    expected = trunk.hidden(torch.cat([where, near], dim=1).relu().flatten(1)).relu()
+    torch.testing.assert_close(trunk(seen(boards, glimpses=glimpses)), expected)
+
+
+@pytest.mark.parametrize("muon", [True, False])
+def test_the_optimiser_is_torchs_adam_and_muon_after_clipping(muon):
+    ours, boards = opinionated_network(rs_signpg), seen(random_boards(256))
     theirs, before = copy.deepcopy(ours), copy.deepcopy(ours)
     optimizer = rs_signpg.Optimizer(
-        ours, rs_signpg.Args(learning_rate=2e-4, muon_learning_rate=2e-3, max_grad_norm=0.5)
+        ours, rs_signpg.Args(learning_rate=2e-4, muon_learning_rate=2e-3, max_grad_norm=0.5, muon=muon)
     )
-    matrices = [theirs.conv.weight, theirs.hidden.weight]
+    trunk = theirs.trunk
+    filters = list(trunk.filters.detach())  # torch's Muon takes matrices only: these share the stack's memory
+    matrices, rest = [trunk.conv.weight, trunk.hidden.weight, *filters], [trunk.conv.bias]
     references = [
         torch.optim.Muon(matrices, lr=1e-3, momentum=0.9, weight_decay=0, ns_steps=3),
-        torch.optim.Adam([theirs.conv.bias, theirs.hidden.bias, *theirs.head.parameters()], lr=1e-4),
+        torch.optim.Adam([*rest, *theirs.head.parameters()], lr=1e-4),
     ]
+    references = references if muon else [torch.optim.Adam(theirs.parameters(), lr=1e-4)]
     for scale in [1.0, 100.0, 0.01]:
         noise = torch.randn(256, 5) * scale
-        optimizer.step((ours(boards)[0] * noise).mean(), remaining=0.5)
+        optimizer.step((ours(boards)[0] * noise).mean(), remaining=0.5**0.5)
         theirs.zero_grad()
         (theirs(boards)[0] * noise).mean().backward()
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
+        for matrix, gradient in zip(filters, trunk.filters.grad):
+            matrix.grad = gradient
         for reference in references:
             reference.step()
     for start, our, their in zip(before.parameters(), ours.parameters(), theirs.parameters()):
@@ -195,7 +221,7 @@ def test_the_optimiser_is_torchs_adam_and_muon_after_clipping():
 
 
 def test_orthogonalize_keeps_a_zero_gradient_at_zero():
-    assert rs_signpg.orthogonalize(torch.zeros(4, 8)).count_nonzero() == 0
+    assert rs_signpg.orthogonalize(torch.zeros(2, 4, 8)).count_nonzero() == 0
 
 
 @pytest.mark.parametrize("batch_size, minibatches", [(1, 1), (5, 5), (11, 4)])
@@ -205,8 +231,8 @@ def test_every_sample_is_used_once_an_epoch_and_tiny_minibatches_stay_finite(
 ):
     args = script.Args(num_steps=batch_size, num_minibatches=minibatches, update_epochs=2)
     network, (games, rng) = script.Network(4, 5), script.make_games(args, 1, 0)
-    batch, seen, losses = script.rollout(network, games, rng, args), [], script.losses
-    monkeypatch.setattr(script, "losses", lambda *inputs: seen.extend(inputs[1].targets.tolist()) or losses(*inputs))
+    batch, used, losses = script.rollout(network, games, rng, 1.0, args), [], script.losses
+    monkeypatch.setattr(script, "losses", lambda *inputs: used.extend(inputs[1].targets.tolist()) or losses(*inputs))
     metrics = script.update(network, script.Optimizer(network, args), batch, rng, 1.0, args)
-    assert sorted(seen) == sorted(2 * batch.targets.tolist())
+    assert sorted(used) == sorted(2 * batch.targets.tolist())
     assert all(map(math.isfinite, metrics.values()))

@@ -5,17 +5,22 @@ import copy
 import numpy as np
 import pytest
 import torch
+from helpers import seen
 
 import sarsa_baseline
 
 
 class LinearQ(torch.nn.Linear):
     def __init__(self):
-        super().__init__(400, 3, bias=False)
+        super().__init__(9 * 64 + 4 * 100, 3, bias=False)
         self.average_reward, self.next_actions = 0.0, []
 
-    def forward(self, boards):
-        return super().forward(boards.flatten(1).float())
+    def forward(self, observations):
+        return super().forward(observations.float())
+
+
+def features(game):
+    return seen([game.state()])[0].numpy()
 
 
 class GradientDescent(torch.optim.SGD):
@@ -30,7 +35,7 @@ def test_the_updates_are_the_textbooks(returns, monkeypatch):
     settings = {"gamma": 0.9, "reward_learning_rate": 0.1, "epsilon_end": 0.5, "max_episode_steps": 13}
     args = sarsa_baseline.Args(env_id="breakout", returns=returns, **settings)
     network, (games, rng) = LinearQ(), sarsa_baseline.make_games(args, 1, 0)
-    optimizer, twin = GradientDescent(network.parameters(), lr=0.01), copy.deepcopy(games.copies[0])
+    optimizer, twin = GradientDescent(network.parameters(), lr=0.005), copy.deepcopy(games.copies[0])
     drawn, sample = [], sarsa_baseline.sample
     monkeypatch.setattr(sarsa_baseline, "sample", lambda *inputs: drawn.append(sample(*inputs)) or drawn[-1])
 
@@ -39,18 +44,18 @@ def test_the_updates_are_the_textbooks(returns, monkeypatch):
         drawn.clear()
         sarsa_baseline.sarsa_step(network, optimizer, games, rng, 0.5, args)
         action = drawn.pop(0).item() if action is None else action
-        x = twin.state().flatten()
+        x = features(twin)
         reward, terminated = twin.act([0, 1, 3][action])
         length += 1
         if terminated:
             twin.reset()
-        next_q = w[drawn[-1].item()] @ twin.state().flatten()  # a capped episode has a second draw, on its final board
+        next_q = w[drawn[-1].item()] @ features(twin)  # a capped episode has a second draw, on its final board
         if returns == "discounted":
             target = reward if terminated else reward + 0.9 * next_q
         else:
             average += 0.1 * (reward - average)
             target = reward - average + next_q
-        w[action] += 0.01 * (target - w[action] @ x) * x
+        w[action] += 0.005 * (target - w[action] @ x) * x
         if length == 13 and not terminated:
             twin.reset()
         if length == 13 or terminated:

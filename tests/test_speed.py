@@ -7,9 +7,9 @@ from benchmark import sb3_ppo, speed
 
 
 def test_the_peer_has_our_hidden_layers():
-    peer = sb3_ppo.make_model(sb3_ppo.Settings(num_envs=2)).policy
+    peer = sb3_ppo.make_model(sb3_ppo.Settings(num_envs=2, our_network=True)).policy
     ours = rs_signpg.Network(4, 5)
-    assert [w.numel() for w in peer.features_extractor.parameters()] == [w.numel() for w in ours.parameters()][:4]
+    assert [w.numel() for w in peer.features_extractor.parameters()] == [w.numel() for w in ours.trunk.parameters()]
     assert not list(peer.mlp_extractor.parameters())
 
 

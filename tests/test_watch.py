@@ -18,7 +18,7 @@ def test_the_gif_has_a_frame_for_each_step(script, command, tmp_path):
 
 
 def test_the_bars_are_the_policy_and_its_improvement_by_the_runs_own_script(tmp_path):
-    folder = train_tiny(rs_signpg, tmp_path, env_id="breakout", eta=0.5)
+    folder = train_tiny(rs_signpg, tmp_path, env_id="breakout", eta=0.1, final_boost=5)
     (folder / "script.py").write_text(rs_signpg.SOURCE.replace("args.eta * adv", "2 * args.eta * adv"), "utf-8")
     moment = next(watch.play(folder, 1, 1))
     steps = np.log(moment.policies[1]) - np.log(moment.policies[0])
