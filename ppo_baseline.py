@@ -60,13 +60,13 @@ class Args:
     # The algorithm
     clip_coef: float = 0.3  # how far a probability ratio may profitably move from 1
     final_boost: float = 20.0  # the logits grow by this factor over the last few percent of training
-    vf_coef: float = 2.0  # weight of the value error
-    ent_coef: float = 0.2  # weight of the entropy bonus; falls linearly to 0
+    vf_coef: float = 6.0  # weight of the value error
+    ent_coef: float = 0.12  # weight of the entropy bonus; falls linearly to 0
     gamma: float = 0.99  # discount factor
-    gae_lambda: float = 0.6  # how far the advantages look ahead: 0 is one step, 1 is the whole rollout
+    gae_lambda: float = 0.8  # how far the advantages look ahead: 0 is one step, 1 is the whole rollout
     num_envs: int = 64  # copies of the game played side by side
     num_steps: int = 32  # steps of each copy in a batch
-    num_minibatches: int = 4  # gradient steps in a pass over the batch
+    num_minibatches: int = 8  # gradient steps in a pass over the batch
     update_epochs: int = 1  # passes over each batch
     glimpses: bool = True  # show the network the surroundings of an object in each channel
     muon: bool = True  # train the hidden layers with Muon, not with Adam
