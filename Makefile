@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 # About a minute of SignPG-RS on Asterix
 train: .venv/installed
-	$(BIN)/python rs_signpg.py --total-timesteps 1.5e6
+	$(BIN)/python rs_signpg.py --total-timesteps 2e6
 
 test: .venv/installed
 	$(BIN)/python -m pytest

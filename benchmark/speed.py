@@ -163,7 +163,7 @@ def survey(script: ModuleType, args: Args) -> None:
         del cases["--compile"]
     runs: dict[str, Any] = {
         name: lambda case=case: time_script(
-            script, max(2, args.batches * 64 // max(128, case.get("num_envs", 0))), **case
+            script, max(2, args.batches * 64 // max(64, case.get("num_envs", 0))), **case
         )
         for name, case in cases.items()
     }
@@ -175,7 +175,7 @@ def survey(script: ModuleType, args: Args) -> None:
         print(f"{name:20}{speed}{t['checkpoint']:9.0f} ms{t['evaluation']:10.2f} s")
 
     def shortest_run() -> dict[str, float]:
-        flags = "--total-timesteps 128 --num-steps 1 --num-minibatches 1 --max-episode-steps 1 --runs-dir"
+        flags = "--total-timesteps 64 --num-steps 1 --num-minibatches 1 --max-episode-steps 1 --runs-dir"
         with tempfile.TemporaryDirectory() as folder:
             return time_command(str(script.__file__), *flags.split(), folder)
 

@@ -56,16 +56,18 @@ def solve_chain(script, tmp_path, monkeypatch, **settings):
     return script.think(network, seen([board(position) for position in range(3)]), args)
 
 
-@pytest.mark.parametrize("script, eta", [(rs_signpg, 0.05), (rs_npg, 0.04)], ids=["rs_signpg", "rs_npg"])
+@pytest.mark.parametrize("script, eta", [(rs_signpg, 0.03), (rs_npg, 0.01)], ids=["rs_signpg", "rs_npg"])
 def test_rs_finds_the_optimal_policy_and_its_action_values(script, eta, tmp_path, monkeypatch):
     logits, _, values, raw = solve_chain(script, tmp_path, monkeypatch, eta=eta, num_minibatches=1, ent_coef=0.02)
     policy = logits.softmax(1)
     assert (policy[range(3), BEST_ACTIONS] > 0.95).all()
-    np.testing.assert_allclose(values[:, None] + raw - (policy * raw).sum(1, keepdim=True), OPTIMAL_Q, atol=0.15)
+    q = values[:, None] + raw - (policy * raw).sum(1, keepdim=True)
+    np.testing.assert_allclose(q[range(3), BEST_ACTIONS], OPTIMAL_Q.max(axis=1), atol=0.1)
+    np.testing.assert_allclose(q, OPTIMAL_Q, atol=0.25)  # the other actions die out, and their values go stale
 
 
 def test_ppo_finds_the_optimal_policy_and_its_values(tmp_path, monkeypatch):
-    logits, values = solve_chain(ppo_baseline, tmp_path, monkeypatch, num_minibatches=1)
+    _, logits, values = solve_chain(ppo_baseline, tmp_path, monkeypatch, num_minibatches=1)
     assert (logits.softmax(1)[range(3), BEST_ACTIONS] > 0.95).all()
     np.testing.assert_allclose(values, OPTIMAL_Q.max(axis=1), atol=0.15)
 

@@ -147,12 +147,13 @@ def test_ctrl_c_during_evaluation_loses_no_training(command, tmp_path, monkeypat
 def test_a_run_that_is_not_finite_stops_and_keeps_its_last_good_checkpoint(script, command, tmp_path, monkeypatch):
     monkeypatch.setattr(script, "CHECKPOINT_SECONDS", -1)
     poison = lambda optimizer, *_: optimizer.moments["head.bias"].fill_(math.nan)  # noqa: E731
-    sabotage(monkeypatch, script.Optimizer, "step", 32, poison)  # an update's last step, so its losses are still finite
+    steps = getattr(script.Args, "num_minibatches", TINY["num_steps"]) * getattr(script.Args, "update_epochs", 1)
+    sabotage(monkeypatch, script.Optimizer, "step", 2 * steps, poison)  # an update's last step: its losses are finite
     code, _, err = command(script, *flags(**TINY, runs_dir=tmp_path))
     assert code == 1 and "not finite" in err and len(err.splitlines()) == 1
     (folder,) = tmp_path.iterdir()
     checkpoint = torch.load(folder / "checkpoint.pt", weights_only=True)
-    assert checkpoint["optimizer_steps"] == 16 and checkpoint["network"]["head.bias"].isfinite().all()
+    assert checkpoint["optimizer_steps"] == steps and checkpoint["network"]["head.bias"].isfinite().all()
     assert not (folder / "summary.json").exists()
 
 
