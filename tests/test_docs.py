@@ -3,28 +3,23 @@
 import re
 
 import pytest
-from helpers import GAMES, ROOT, TINY, flags, start
+from helpers import ROOT, TINY, flags, start
 
 import rs_signpg
-from benchmark import report
-from benchmark.experiments import group, shared_flags
-from benchmark.tables import scores_table
+from benchmark import publish, report
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_results_page_shows_the_records():
-    records = [record for record in report.gather([report.BASELINES]) if record.protocol == "standard"]
-    table = scores_table("standard", group(records), shared_flags(records))
-    assert table.markdown() in (ROOT / "docs" / "results.md").read_text("utf-8")
+@pytest.mark.parametrize("page", publish.PAGES, ids=lambda page: page.name)
+def test_the_tables_are_the_records(page):
+    text = page.read_text("utf-8")
+    assert publish.BLOCK.search(text) and publish.rebuilt(page) == text, "run python -m benchmark.publish"
 
 
-@pytest.mark.parametrize("name", ["rs_signpg", "rs_npg", "ppo_baseline"])
-def test_the_readme_shows_the_records(name):
-    records = report.gather([report.BASELINES])
-    (experiment,) = group([r for r in records if (r.name, r.flags) == (name, ("total_timesteps=2000000",))])
-    cells = " | ".join(f"{experiment.scores(env_id, 'last').mean():.1f}" for env_id in GAMES)
-    assert f"| `{name}` | {cells} |" in (ROOT / "README.md").read_text("utf-8")
+def test_the_results_page_shows_every_record():
+    shown = {block[2] for block in publish.BLOCK.finditer((ROOT / "docs" / "results.md").read_text("utf-8"))}
+    assert sum(len(publish.selections()[name]) for name in shown) == len(report.gather([report.BASELINES]))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
