@@ -61,13 +61,14 @@ class Args:
     clip_coef: float = 0.3  # how far a probability ratio may profitably move from 1
     final_boost: float = 20.0  # the logits grow by this factor over the last few percent of training
     vf_coef: float = 6.0  # weight of the value error
-    ent_coef: float = 0.12  # weight of the entropy bonus; falls linearly to 0
-    gamma: float = 0.99  # discount factor
+    ent_coef: float = 0.12  # weight of the entropy bonus
+    gamma: float = 0.995  # discount factor
     gae_lambda: float = 0.8  # how far the advantages look ahead: 0 is one step, 1 is the whole rollout
     num_envs: int = 64  # copies of the game played side by side
     num_steps: int = 32  # steps of each copy in a batch
-    num_minibatches: int = 8  # gradient steps in a pass over the batch
+    num_minibatches: int = 4  # gradient steps in a pass over the batch
     update_epochs: int = 1  # passes over each batch
+    early_epochs: int = 3  # extra passes in the first 5% of training
     glimpses: bool = True  # show the network the surroundings of an object in each channel
     muon: bool = True  # train the hidden layers with Muon, not with Adam
     learning_rate: float = 0.004  # Adam's step for the head and the biases; falls quadratically to 0
@@ -117,13 +118,13 @@ class Trunk(nn.Module):
         super().__init__()
         self.conv = nn.Linear(4 * 4 * channels, 16)
         self.filters = nn.Parameter(torch.stack([nn.Linear(5 * 5 * channels, 16).weight for _ in range(channels)]))
-        self.hidden = nn.Linear((9 + channels) * 16, 128, bias=False)  # with biases, more units die
+        self.hidden = nn.Linear((9 + channels) * 16, 128, bias=False)
 
     def forward(self, observations: Tensor) -> Tensor:
         grid, glimpses = (x.float() for x in observations.tensor_split([9 * self.conv.in_features], dim=1))
         where = self.conv(grid.unflatten(1, (9, -1)))
         near = torch.einsum("bcw,cfw->bcf", glimpses.unflatten(1, (len(self.filters), -1)), self.filters)
-        return self.hidden(torch.cat([where, near], dim=1).flatten(1).relu()).relu_()
+        return nn.functional.elu(self.hidden(nn.functional.elu(torch.cat([where, near], dim=1).flatten(1))))
 
 
 # ---- The network ----
@@ -223,7 +224,7 @@ def entropy_bonus(log_policy: Tensor) -> Tensor:
     return 1 - (2 * log_policy).exp().sum(dim=-1).mean()
 
 
-def losses(network: Network, batch: Batch, spread: Tensor, ent_coef: Tensor, args: Args) -> dict[str, Tensor]:
+def losses(network: Network, batch: Batch, spread: Tensor, args: Args) -> dict[str, Tensor]:
     """The loss of a minibatch and its parts. spread is the standard deviation of the advantages in the whole batch."""
     logits, values, _, features = network(batch.observations)
     log_policy = logits.log_softmax(dim=-1)
@@ -232,7 +233,7 @@ def losses(network: Network, batch: Batch, spread: Tensor, ent_coef: Tensor, arg
     policy = clipped_loss(ratios, (advantages - advantages.mean()) / spread, args.clip_coef)
     value = nn.functional.mse_loss(values, batch.targets) / 2
     return {
-        "loss": policy + args.vf_coef * value - ent_coef * entropy_bonus(log_policy),
+        "loss": policy + args.vf_coef * value - args.ent_coef * entropy_bonus(log_policy),
         "policy_loss": policy,
         "value_loss": value,
         "feature_norm": features.detach().norm(dim=-1).mean(),
@@ -249,13 +250,13 @@ def update(
 ) -> dict[str, float]:
     """Gradient steps over the batch, in minibatches. Returns the mean of each loss."""
     spread = (batch.targets - batch.values).std(correction=0) + 1e-4  # the typical size of an advantage's target
-    ent_coef = torch.tensor(args.ent_coef * remaining, device=args.device)  # the bonus fades as training ends
+    epochs = args.update_epochs + (args.early_epochs if remaining > 0.95 else 0)  # a beginner has most to learn
     history = []
-    for _ in range(args.update_epochs):
+    for _ in range(epochs):
         order = torch.as_tensor(rng.permutation(len(batch.observations)), device=args.device)
         for indices in order.tensor_split(args.num_minibatches):
             minibatch = Batch(*(x.index_select(0, indices) for x in batch))
-            parts = compiled(losses, args)(network, minibatch, spread, ent_coef, args)
+            parts = compiled(losses, args)(network, minibatch, spread, args)
             optimizer.step(parts["loss"], remaining)
             history.append(torch.stack(list(parts.values())).detach())
     means = dict(zip(parts, torch.stack(history).mean(dim=0).tolist()))
@@ -624,6 +625,7 @@ LIMITS = {
     (0, 2**32 - 1): "seed",
     (1, 10**12): "total_timesteps max_episode_steps",
     (1, 8192): "num_envs num_steps num_minibatches update_epochs eval_episodes",
+    (0, 8192): "early_epochs",
     (1, 256): "threads",
     (0, 0.99999): "gamma",
     (0, 1): "td_lambda gae_lambda epsilon_start epsilon_end exploration_fraction",

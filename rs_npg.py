@@ -60,20 +60,21 @@ class Args:
     wandb_entity: str | None = None  # the team for --track
 
     # The algorithm
-    eta: float = 0.04  # step size of the improvement
+    eta: float = 0.02  # step size of the improvement
     final_boost: float = 20.0  # eta grows by this factor over the last few percent of training
     improved_sampling: bool = True  # act on the improved policy pi', not on pi
     feature_coef: float = 0.0001  # weight of the feature regulariser
     kl_coef: float = 0.3  # weight of the cloning loss
-    vf_coef: float = 1.5  # weight of the TD error of Q
+    vf_coef: float = 2.0  # weight of the TD error of Q
     adv_coef: float = 1.0  # weight of the normalised TD error of A
-    ent_coef: float = 0.055  # weight of the entropy bonus; falls linearly to 0
-    gamma: float = 0.99  # discount factor
+    ent_coef: float = 0.04  # weight of the entropy bonus
+    gamma: float = 0.995  # discount factor
     td_lambda: float = 0.65  # how far the targets look ahead: 0 is one step, 1 is the whole rollout
     num_envs: int = 64  # copies of the game played side by side
     num_steps: int = 32  # steps of each copy in a batch
     num_minibatches: int = 4  # gradient steps in a pass over the batch
     update_epochs: int = 1  # passes over each batch
+    early_epochs: int = 3  # extra passes in the first 5% of training
     glimpses: bool = True  # show the network the surroundings of an object in each channel
     muon: bool = True  # train the hidden layers with Muon, not with Adam
     learning_rate: float = 0.004  # Adam's step for the head and the biases; falls quadratically to 0
@@ -131,13 +132,13 @@ class Trunk(nn.Module):
         super().__init__()
         self.conv = nn.Linear(4 * 4 * channels, 16)
         self.filters = nn.Parameter(torch.stack([nn.Linear(5 * 5 * channels, 16).weight for _ in range(channels)]))
-        self.hidden = nn.Linear((9 + channels) * 16, 128, bias=False)  # with biases, more units die
+        self.hidden = nn.Linear((9 + channels) * 16, 128, bias=False)
 
     def forward(self, observations: Tensor) -> Tensor:
         grid, glimpses = (x.float() for x in observations.tensor_split([9 * self.conv.in_features], dim=1))
         where = self.conv(grid.unflatten(1, (9, -1)))
         near = torch.einsum("bcw,cfw->bcf", glimpses.unflatten(1, (len(self.filters), -1)), self.filters)
-        return self.hidden(torch.cat([where, near], dim=1).flatten(1).relu()).relu_()
+        return nn.functional.elu(self.hidden(nn.functional.elu(torch.cat([where, near], dim=1).flatten(1))))
 
 
 # ---- The network ----
@@ -251,7 +252,7 @@ def entropy_bonus(log_policy: Tensor) -> Tensor:
     return 1 - (2 * log_policy).exp().sum(dim=-1).mean()
 
 
-def losses(network: Network, batch: Batch, spread: Tensor, ent_coef: Tensor, args: Args) -> dict[str, Tensor]:
+def losses(network: Network, batch: Batch, spread: Tensor, args: Args) -> dict[str, Tensor]:
     """The loss of a minibatch and its parts. spread is the standard deviation of G - V' over the whole batch."""
     logits, values, raw_advantages, features = network(batch.observations)
     log_policy = logits.log_softmax(dim=-1)
@@ -262,7 +263,7 @@ def losses(network: Network, batch: Batch, spread: Tensor, ent_coef: Tensor, arg
     feature = feature_loss(features)
     kl = cloning_loss(batch.improved_log_policy, log_policy)
     q_loss = args.vf_coef * value + args.adv_coef * advantage + args.feature_coef * feature
-    policy_loss = args.kl_coef * kl - ent_coef * entropy_bonus(log_policy)
+    policy_loss = args.kl_coef * kl - args.ent_coef * entropy_bonus(log_policy)
     return {
         "loss": q_loss + policy_loss,
         "value_loss": value,
@@ -282,13 +283,13 @@ def update(
 ) -> dict[str, float]:
     """Gradient steps over the batch, in minibatches. Returns the mean of each loss."""
     spread = (batch.targets - batch.values).std(correction=0) + 1e-4  # the typical size of an advantage's target
-    ent_coef = torch.tensor(args.ent_coef * remaining, device=args.device)  # the bonus fades as training ends
+    epochs = args.update_epochs + (args.early_epochs if remaining > 0.95 else 0)  # a beginner has most to learn
     history = []
-    for _ in range(args.update_epochs):
+    for _ in range(epochs):
         order = torch.as_tensor(rng.permutation(len(batch.observations)), device=args.device)
         for indices in order.tensor_split(args.num_minibatches):
             minibatch = Batch(*(x.index_select(0, indices) for x in batch))
-            parts = compiled(losses, args)(network, minibatch, spread, ent_coef, args)
+            parts = compiled(losses, args)(network, minibatch, spread, args)
             optimizer.step(parts["loss"], remaining)
             history.append(torch.stack(list(parts.values())).detach())
     means = dict(zip(parts, torch.stack(history).mean(dim=0).tolist()))
@@ -657,6 +658,7 @@ LIMITS = {
     (0, 2**32 - 1): "seed",
     (1, 10**12): "total_timesteps max_episode_steps",
     (1, 8192): "num_envs num_steps num_minibatches update_epochs eval_episodes",
+    (0, 8192): "early_epochs",
     (1, 256): "threads",
     (0, 0.99999): "gamma",
     (0, 1): "td_lambda gae_lambda epsilon_start epsilon_end exploration_fraction",

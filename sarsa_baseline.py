@@ -116,13 +116,13 @@ class Trunk(nn.Module):
         super().__init__()
         self.conv = nn.Linear(4 * 4 * channels, 16)
         self.filters = nn.Parameter(torch.stack([nn.Linear(5 * 5 * channels, 16).weight for _ in range(channels)]))
-        self.hidden = nn.Linear((9 + channels) * 16, 128, bias=False)  # with biases, more units die
+        self.hidden = nn.Linear((9 + channels) * 16, 128, bias=False)
 
     def forward(self, observations: Tensor) -> Tensor:
         grid, glimpses = (x.float() for x in observations.tensor_split([9 * self.conv.in_features], dim=1))
         where = self.conv(grid.unflatten(1, (9, -1)))
         near = torch.einsum("bcw,cfw->bcf", glimpses.unflatten(1, (len(self.filters), -1)), self.filters)
-        return self.hidden(torch.cat([where, near], dim=1).flatten(1).relu()).relu_()
+        return nn.functional.elu(self.hidden(nn.functional.elu(torch.cat([where, near], dim=1).flatten(1))))
 
 
 # ---- The action values ----
@@ -582,6 +582,7 @@ LIMITS = {
     (0, 2**32 - 1): "seed",
     (1, 10**12): "total_timesteps max_episode_steps",
     (1, 8192): "num_envs num_steps num_minibatches update_epochs eval_episodes",
+    (0, 8192): "early_epochs",
     (1, 256): "threads",
     (0, 0.99999): "gamma",
     (0, 1): "td_lambda gae_lambda epsilon_start epsilon_end exploration_fraction",

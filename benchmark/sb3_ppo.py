@@ -15,6 +15,7 @@ import torch
 import tyro
 from minatar.gym import BaseEnv
 from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor, VecNormalize
@@ -34,6 +35,7 @@ class Settings:
     num_steps: int = 32
     num_minibatches: int = 8
     update_epochs: int = 4
+    early_epochs: int = 0
     learning_rate: float = 0.0025
     gae_lambda: float = 0.8
     clip_coef: float = 0.2
@@ -87,6 +89,22 @@ class OurTrunk(BaseFeaturesExtractor):
         return self.layers(observations)
 
 
+class EarlyEpochs(BaseCallback):
+    """Makes the scripts' extra passes in the first 5% of training."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.settings = settings
+
+    def _on_rollout_start(self) -> None:
+        assert isinstance(self.model, PPO)
+        early = 1 - self.model.num_timesteps / self.settings.total_timesteps > 0.95
+        self.model.n_epochs = self.settings.update_epochs + early * self.settings.early_epochs
+
+    def _on_step(self) -> bool:
+        return True
+
+
 def make_model(settings: Settings) -> PPO:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # as our scripts do
@@ -117,7 +135,7 @@ def train(settings: Settings) -> dict[str, Any]:
     """Train to the end, and return the settings with Last and the seconds of training."""
     model = make_model(settings)
     start = time.perf_counter()
-    model.learn(settings.total_timesteps)
+    model.learn(settings.total_timesteps, EarlyEpochs(settings))
     seconds = time.perf_counter() - start
     returns = [episode["r"] for episode in model.ep_info_buffer or []]  # SB3 keeps the last 100
     return {**asdict(settings), "last": float(np.mean(returns)) if returns else None, "seconds": seconds}

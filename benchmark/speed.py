@@ -31,7 +31,7 @@ from .published import GAMES
 class Args:
     scripts: tuple[str, ...] = ("rs_signpg",)  # modules to time; the comparison and --wide use the first
     env_id: str = "asterix"  # the game
-    batches: int = 25  # length of one timed run
+    batches: int = 20  # length of one timed run; a multiple of 20 has a full run's share of early passes
     rounds: int = 3  # timed runs of each; the median is shown
     wide: bool = False  # also time other games, numbers of copies and flags, start-up, checkpoints and evaluation
 
@@ -86,7 +86,7 @@ def time_script(script: ModuleType, batches: int, **settings: Any) -> dict[str, 
 
 
 def time_products(script: ModuleType, env_id: str) -> dict[str, float]:
-    """The hidden layers' matrix products alone, which no rewriting of the Python around them can save."""
+    """The hidden layers' matrix products alone, early passes aside, which no rewriting of the Python around them can save."""
     import torch
 
     args = script.checked(script.Args(env_id=env_id))
@@ -128,9 +128,8 @@ def compare(scripts: list[ModuleType], args: Args) -> None:
     env_id = scripts[0].checked(replace(defaults, env_id=args.env_id)).env_id
     contestants: dict[str, Any] = {s.__name__: lambda s=s: time_script(s, args.batches, env_id=env_id) for s in scripts}
     if has_peer := importlib.util.find_spec("stable_baselines3"):
-        shape = {
-            name: getattr(defaults, name) for name in ("num_envs", "num_steps", "num_minibatches", "update_epochs")
-        }
+        work = ("num_envs", "num_steps", "num_minibatches", "update_epochs", "early_epochs")
+        shape = {name: value for name, value in vars(defaults).items() if name in work}
         contestants["SB3 PPO, same work"] = lambda: time_peer(args.batches, env_id=env_id, our_network=True, **shape)
         contestants["SB3 PPO, tuned"] = lambda: time_peer(args.batches, env_id=env_id)
     contestants["products"] = lambda: time_products(scripts[0], env_id)

@@ -19,7 +19,7 @@ MAY_BE_ZERO = {
     "epsilon_end",
     "exploration_fraction",
 }
-MAY_BE_ZERO |= {"feature_coef", "kl_coef", "vf_coef", "adv_coef", "ent_coef"}
+MAY_BE_ZERO |= {"feature_coef", "kl_coef", "vf_coef", "adv_coef", "ent_coef", "early_epochs"}
 
 
 @pytest.mark.parametrize("text", ["1e7", "10_000_000", "10000000", "1E7", "10000000.0", " 1e7"])

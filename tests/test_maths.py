@@ -93,9 +93,9 @@ def test_the_rs_loss_is_the_documented_sum(feature_coef):
     network, boards = opinionated_network(rs_signpg), seen(random_boards(16))
     actions, log_improved = torch.randint(5, (16, 1)), torch.randn(16, 5).log_softmax(1)
     old_values, targets = torch.randn(2, 16)
-    args = rs_signpg.Args(feature_coef=feature_coef, kl_coef=0.7, vf_coef=0.4, adv_coef=1.3)
+    args = rs_signpg.Args(feature_coef=feature_coef, kl_coef=0.7, vf_coef=0.4, adv_coef=1.3, ent_coef=0.1)
     batch = rs_signpg.Batch(boards, actions, log_improved, old_values, targets)
-    loss = rs_signpg.losses(network, batch, torch.tensor(0.5), torch.tensor(0.1), args)["loss"]
+    loss = rs_signpg.losses(network, batch, torch.tensor(0.5), args)["loss"]
 
     logits, values, raw, features = (x.detach().double().numpy() for x in network(boards))
     expected = feature_coef * np.log(np.exp((features**2).sum(axis=1)).sum())
@@ -114,8 +114,8 @@ def test_the_ppo_loss_is_the_documented_sum():
     log_probs = torch.tensor(np.log(policy[np.arange(64), actions[:, 0]] / ratios)).float()
     old_values, targets = torch.randn(2, 64)
     batch = ppo_baseline.Batch(boards, actions, log_probs, old_values, targets)
-    args = ppo_baseline.Args(clip_coef=0.2, vf_coef=0.4)
-    loss = ppo_baseline.losses(network, batch, torch.tensor(0.5), torch.tensor(0.1), args)["loss"]
+    args = ppo_baseline.Args(clip_coef=0.2, vf_coef=0.4, ent_coef=0.1)
+    loss = ppo_baseline.losses(network, batch, torch.tensor(0.5), args)["loss"]
 
     advantages = (targets - old_values).numpy()
     gains = [
@@ -187,7 +187,7 @@ def test_the_first_layer_is_a_convolution_and_a_filtered_glimpse_of_each_channel
         for i, maps in enumerate(torch.nn.functional.conv2d(images, kernels, padding=2)):
             for row, column in np.argwhere(boards[i, :, :, channel])[:1]:
                 near[i, channel] = maps[:, row, column]
-    expected = trunk.hidden(torch.cat([where, near], dim=1).relu().flatten(1)).relu()
+    expected = torch.nn.ELU()(trunk.hidden(torch.nn.ELU()(torch.cat([where, near], dim=1)).flatten(1)))
     torch.testing.assert_close(trunk(seen(boards, glimpses=glimpses)), expected)
 
 
@@ -224,15 +224,16 @@ def test_orthogonalize_keeps_a_zero_gradient_at_zero():
     assert rs_signpg.orthogonalize(torch.zeros(2, 4, 8)).count_nonzero() == 0
 
 
+@pytest.mark.parametrize("remaining, epochs", [(1.0, 7), (0.951, 7), (0.95, 2)])
 @pytest.mark.parametrize("batch_size, minibatches", [(1, 1), (5, 5), (11, 4)])
 @over([rs_signpg, ppo_baseline])
 def test_every_sample_is_used_once_an_epoch_and_tiny_minibatches_stay_finite(
-    script, batch_size, minibatches, monkeypatch
+    script, batch_size, minibatches, remaining, epochs, monkeypatch
 ):
-    args = script.Args(num_steps=batch_size, num_minibatches=minibatches, update_epochs=2)
+    args = script.Args(num_steps=batch_size, num_minibatches=minibatches, update_epochs=2, early_epochs=5)
     network, (games, rng) = script.Network(4, 5), script.make_games(args, 1, 0)
     batch, used, losses = script.rollout(network, games, rng, 1.0, args), [], script.losses
     monkeypatch.setattr(script, "losses", lambda *inputs: used.extend(inputs[1].targets.tolist()) or losses(*inputs))
-    metrics = script.update(network, script.Optimizer(network, args), batch, rng, 1.0, args)
-    assert sorted(used) == sorted(2 * batch.targets.tolist())
+    metrics = script.update(network, script.Optimizer(network, args), batch, rng, remaining, args)
+    assert sorted(used) == sorted(epochs * batch.targets.tolist())
     assert all(map(math.isfinite, metrics.values()))

@@ -147,8 +147,9 @@ def test_ctrl_c_during_evaluation_loses_no_training(command, tmp_path, monkeypat
 def test_a_run_that_is_not_finite_stops_and_keeps_its_last_good_checkpoint(script, command, tmp_path, monkeypatch):
     monkeypatch.setattr(script, "CHECKPOINT_SECONDS", -1)
     poison = lambda optimizer, *_: optimizer.moments["head.bias"].fill_(math.nan)  # noqa: E731
-    steps = getattr(script.Args, "num_minibatches", TINY["num_steps"]) * getattr(script.Args, "update_epochs", 1)
-    sabotage(monkeypatch, script.Optimizer, "step", 2 * steps, poison)  # an update's last step: its losses are finite
+    later = getattr(script.Args, "num_minibatches", TINY["num_steps"]) * getattr(script.Args, "update_epochs", 1)
+    steps = later + getattr(script.Args, "num_minibatches", 0) * getattr(script.Args, "early_epochs", 0)
+    sabotage(monkeypatch, script.Optimizer, "step", steps + later, poison)  # an update's last: its losses are finite
     code, _, err = command(script, *flags(**TINY, runs_dir=tmp_path))
     assert code == 1 and "not finite" in err and len(err.splitlines()) == 1
     (folder,) = tmp_path.iterdir()
