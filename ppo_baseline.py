@@ -58,12 +58,12 @@ class Args:
     wandb_entity: str | None = None  # the team for --track
 
     # The algorithm
-    clip_coef: float = 0.3  # how far a probability ratio may profitably move from 1
+    clip_coef: float = 0.35  # how far a probability ratio may profitably move from 1
     final_boost: float = 20.0  # the logits grow by this factor over the last few percent of training
-    vf_coef: float = 6.0  # weight of the value error
-    ent_coef: float = 0.12  # weight of the entropy bonus
+    vf_coef: float = 2.5  # weight of the value error
+    ent_coef: float = 0.07  # weight of the entropy bonus
     gamma: float = 0.995  # discount factor
-    gae_lambda: float = 0.8  # how far the advantages look ahead: 0 is one step, 1 is the whole rollout
+    gae_lambda: float = 0.65  # how far the advantages look ahead: 0 is one step, 1 is the whole rollout
     num_envs: int = 64  # copies of the game played side by side
     num_steps: int = 32  # steps of each copy in a batch
     num_minibatches: int = 4  # gradient steps in a pass over the batch
@@ -72,7 +72,7 @@ class Args:
     glimpses: bool = True  # show the network the surroundings of an object in each channel
     muon: bool = True  # train the hidden layers with Muon, not with Adam
     learning_rate: float = 0.004  # Adam's step for the head and the biases; falls quadratically to 0
-    muon_learning_rate: float = 0.025  # Muon's step for the hidden layers; falls quadratically to 0
+    muon_learning_rate: float = 0.04  # Muon's step for the hidden layers; falls quadratically to 0
     max_grad_norm: float = 1.0  # the gradient is clipped to this norm
 
 
