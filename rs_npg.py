@@ -60,7 +60,7 @@ class Args:
     wandb_entity: str | None = None  # the team for --track
 
     # The algorithm
-    eta: float = 0.02  # step size of the improvement
+    eta: float = 0.01  # step size of the improvement
     final_boost: float = 20.0  # eta grows by this factor over the last few percent of training
     improved_sampling: bool = True  # act on the improved policy pi', not on pi
     feature_coef: float = 0.0001  # weight of the feature regulariser
