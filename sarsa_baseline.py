@@ -69,8 +69,8 @@ class Args:
     num_steps: int = 32  # steps of each copy between two rows of the log
     glimpses: bool = True  # show the network the surroundings of an object in each channel
     muon: bool = True  # train the hidden layers with Muon, not with Adam
-    learning_rate: float = 0.0003  # Adam's step for the head and the biases; falls quadratically to 0
-    muon_learning_rate: float = 0.01  # Muon's step for the hidden layers; falls quadratically to 0
+    learning_rate: float = 0.001  # Adam's step for the head and the biases; falls quadratically to 0
+    muon_learning_rate: float = 0.025  # Muon's step for the hidden layers; falls quadratically to 0
     max_grad_norm: float = 1.0  # the gradient is clipped to this norm
 
 
