@@ -1,64 +1,122 @@
-"""Rebuild the docs' result tables and learning curves from benchmark/results.
+"""Rebuild the docs' result tables and learning curves from benchmark/results, after adding any runs given.
 
-python -m benchmark.publish
+python -m benchmark.publish runs
 """
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 import tyro
 
+from .cli import InputError, short_errors
 from .curves import STYLE, draw_curves
 from .experiments import Experiment, group, shared_flags
+from .folders import read_run
 from .formats import Figures, Table
 from .published import GAMES, PUBLISHED, game_title
-from .records import Record
+from .rank import feature_rank, read_ranks, write_ranks
+from .records import Record, export
 from .report import BASELINES, gather
 from .tables import Row, scores_table
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md"]
+FIGURES = ROOT / "docs" / "figures"
 BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+WITH_FLAGS = {"paper": "ablations", "standard": "short"}
+
+
+def selection_of(record: Record) -> str:
+    """The runs that are shown together: each protocol's at the defaults, and each protocol's others."""
+    return WITH_FLAGS[record.protocol] if record.flags else record.protocol
 
 
 def selections() -> dict[str, list[Record]]:
-    """The runs that are shown together: each protocol's at the defaults, and the shorter ones on standard."""
-    records = gather([BASELINES])
-    chosen = {protocol: [r for r in records if r.protocol == protocol and not r.flags] for protocol in PUBLISHED}
-    chosen["short"] = [r for r in records if r.protocol == "standard" and r.flags]
-    return {name: runs for name, runs in chosen.items() if runs}
+    chosen: dict[str, list[Record]] = {}
+    for record in gather([BASELINES]):
+        chosen.setdefault(selection_of(record), []).append(record)
+    return chosen
 
 
-def headline_table(experiments: list[Experiment]) -> Table:
-    """Our means on the paper protocol, under the paper's."""
-    rows: list[Row] = []
-    for theirs, ours in [("overall", "overall"), ("last", "eval")]:
-        means = {(source.name, theirs): source.means[theirs] for source in PUBLISHED["paper"]}
-        for experiment in experiments:
-            means[experiment.label, ours] = tuple(float(experiment.scores(game, ours).mean()) for game in GAMES)
-        for (name, metric), scores in means.items():
-            cells = {game_title(game): Figures(f"{score:,.1f}", {}) for game, score in zip(GAMES, scores)}
-            rows.append({"Score": metric.title(), "Agent": name, **cells})
-    seeds = min(len(runs) for experiment in experiments for runs in experiment.runs.values())
-    return Table(f"Scores after 10M steps. Seeds in each of our cells: at least {seeds}. The paper has 5.", rows)
+def add(paths: Sequence[Path]) -> None:
+    """Add finished runs to the records, with the rank of each ablation's features."""
+    ranks = read_ranks(BASELINES / "ranks.csv")
+    records = gather([BASELINES, *paths])
+    if loose := [record for record in records if not record.commit]:
+        raise InputError(f"no commit holds the script of {loose[0].name} on {loose[0].env_id}: commit it first")
+    for summary in (found for path in paths for found in path.expanduser().rglob("summary.json")):
+        record = read_run(summary.parent)
+        if selection_of(record) == "ablations" and record.key not in ranks:
+            ranks[record.key] = feature_rank(summary.parent)
+    write_ranks(BASELINES / "ranks.csv", ranks)
+    export(records, BASELINES)
+
+
+def games_row(score: str, agent: str, by_game: Sequence[Sequence[float] | np.ndarray]) -> Row:
+    """A row with a column for each game: the mean of its seeds."""
+    cells = (Figures(f"{np.mean(scores):,.1f}" if len(scores) else "", {}) for scores in by_game)
+    seeds = sorted({len(scores) for scores in by_game if len(scores)})
+    span = " to ".join(map(str, sorted({*seeds[:1], *seeds[-1:]})))
+    return {"Score": score, "Agent": agent, "Seeds": Figures(span, {}), **dict(zip(map(game_title, GAMES), cells))}
+
+
+def our_rows(experiments: list[Experiment], metric: str) -> list[Row]:
+    return [games_row(metric.title(), e.label, [e.scores(game, metric) for game in GAMES]) for e in experiments]
+
+
+def published_rows(protocol: str, metric: str) -> list[Row]:
+    return [
+        games_row(metric.title(), source.name, [[mean] * source.seeds for mean in source.means[metric]])
+        for source in PUBLISHED[protocol]
+    ]
+
+
+def ablation_table(runs: list[Record]) -> Table:
+    experiments, ranks = group(runs), read_ranks(BASELINES / "ranks.csv")
+    rows = our_rows(experiments, "overall") + our_rows(experiments, "eval")
+    for experiment in experiments:
+        by_game = [[ranks[run.key] for run in experiment.runs.get(game, []) if run.key in ranks] for game in GAMES]
+        rows.append(games_row("Rank", experiment.label, by_game))
+    return Table(f"Means over seeds on the paper protocol, with {' '.join(shared_flags(runs))}.", rows)
+
+
+def tables() -> dict[str, Table]:
+    chosen = selections()
+    made = {name: scores_table(runs[0].protocol, group(runs), shared_flags(runs)) for name, runs in chosen.items()}
+    paper, standard = (group(chosen[name]) if name in chosen else [] for name in ("paper", "standard"))
+    rows = published_rows("paper", "overall") + our_rows(paper, "overall")
+    rows += published_rows("paper", "last") + our_rows(paper, "eval")
+    made["headline"] = Table("Mean scores after 10M steps on the paper protocol.", rows)
+    rows = published_rows("standard", "last") + our_rows(standard, "last")
+    made["standard_headline"] = Table("Mean scores after 10M steps on the standard protocol.", rows)
+    if "ablations" in chosen:
+        made["ablations"] = ablation_table(chosen["ablations"])
+    return made
 
 
 def rebuilt(page: Path) -> str:
     """The page's text, with each marked table as the records have it."""
-    chosen = selections()
-    tables = {name: scores_table(runs[0].protocol, group(runs), shared_flags(runs)) for name, runs in chosen.items()}
-    tables["headline"] = headline_table(group(chosen["paper"]))
-    return BLOCK.sub(lambda block: f"{block[1]}{tables[block[2]].markdown()}\n{block[3]}", page.read_text("utf-8"))
+    made = tables()
+    return BLOCK.sub(lambda block: f"{block[1]}{made[block[2]].markdown()}\n{block[3]}", page.read_text("utf-8"))
 
 
-def main() -> None:
+def publish(runs: tyro.conf.Positional[tuple[Path, ...]] = ()) -> None:
+    if runs:
+        add(runs)
     for page in PAGES:
         page.write_text(rebuilt(page), "utf-8")
     with matplotlib.rc_context(STYLE):
-        for name, runs in selections().items():
-            draw_curves(group(runs), "steps").savefig(ROOT / "docs" / "figures" / f"{name}_steps.png", dpi=150)
+        for name, records in selections().items():
+            draw_curves(group(records), "steps").savefig(FIGURES / f"{name}_steps.png", dpi=150)
+
+
+def main() -> None:
+    with short_errors():
+        tyro.cli(publish, description=__doc__)
 
 
 if __name__ == "__main__":
-    tyro.cli(main, description=__doc__)
+    main()

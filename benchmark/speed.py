@@ -86,7 +86,7 @@ def time_script(script: ModuleType, batches: int, **settings: Any) -> dict[str, 
 
 
 def time_products(script: ModuleType, env_id: str) -> dict[str, float]:
-    """The hidden layers' matrix products alone, early passes aside, which no rewriting of the Python around them can save."""
+    """The hidden layers' matrix products after the early passes, which no rewriting of the Python can save."""
     import torch
 
     args = script.checked(script.Args(env_id=env_id))

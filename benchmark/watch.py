@@ -5,13 +5,9 @@ This runs the script.py in the run's folder, so use it only on runs that you tru
     python -m benchmark.watch runs/asterix__rs_signpg__1__* --out play.gif
 """
 
-import importlib.util
-import pickle
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 import tyro
@@ -33,34 +29,11 @@ class Args:
     fps: int = 10  # game steps a second
 
 
-def load_script(path: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location("watched_script", path)
-    assert spec and spec.loader
-    script = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    exec(compile(path.read_bytes(), path, "exec"), vars(script))  # an import would leave __pycache__ in the run folder
-    return script
-
-
 def play(folder: Path, seed: int, steps: int) -> Iterator["Moment"]:
-    import torch
-
-    from .folders import read_config
+    from .agents import load_agent
     from .frames import Moment
 
-    for name in ("config.json", "script.py", "checkpoint.pt"):
-        if not (folder / name).is_file():
-            raise InputError(f"{folder} is not a run folder: it has no {name}")
-    try:
-        settings = read_config(folder)["settings"]
-        weights = torch.load(folder / "checkpoint.pt", map_location="cpu", weights_only=True)["network"]
-    except (ValueError, KeyError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
-        raise InputError(f"{folder} has a damaged config.json or checkpoint.pt") from error
-    script = load_script(folder / "script.py")
-    args = script.Args(**settings | {"seed": seed, "device": "cpu", "compile": False})
-    torch.set_num_threads(1)
-    games, rng = script.make_games(args, 1, stream=2)
-    network = script.Network(games.num_channels, games.num_actions).requires_grad_(False)
-    network.load_state_dict(weights)
+    script, args, network, games, rng = load_agent(folder, seed, num_copies=1)
     names, score = [games.copies[0].env.action_map[action] for action in games.action_set], 0.0
 
     for step in range(steps):

@@ -6,7 +6,7 @@ import pytest
 from helpers import ROOT, TINY, flags, start
 
 import rs_signpg
-from benchmark import publish, report
+from benchmark import publish
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -19,7 +19,7 @@ def test_the_tables_are_the_records(page):
 
 def test_the_results_page_shows_every_record():
     shown = {block[2] for block in publish.BLOCK.finditer((ROOT / "docs" / "results.md").read_text("utf-8"))}
-    assert sum(len(publish.selections()[name]) for name in shown) == len(report.gather([report.BASELINES]))
+    assert shown >= set(publish.selections())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -56,9 +56,9 @@ def solve_chain(script, tmp_path, monkeypatch, **settings):
     return script.think(network, seen([board(position) for position in range(3)]), args)
 
 
-@pytest.mark.parametrize("script, eta", [(rs_signpg, 0.03), (rs_npg, 0.01)], ids=["rs_signpg", "rs_npg"])
+@pytest.mark.parametrize("script, eta", [(rs_signpg, 0.03), (rs_npg, 0.015)], ids=["rs_signpg", "rs_npg"])
 def test_rs_finds_the_optimal_policy_and_its_action_values(script, eta, tmp_path, monkeypatch):
-    logits, _, values, raw = solve_chain(script, tmp_path, monkeypatch, eta=eta, num_minibatches=1, ent_coef=0.02)
+    logits, _, values, raw = solve_chain(script, tmp_path, monkeypatch, eta=eta, num_minibatches=1, ent_coef=0.01)
     policy = logits.softmax(1)
     assert (policy[range(3), BEST_ACTIONS] > 0.95).all()
     q = values[:, None] + raw - (policy * raw).sum(1, keepdim=True)
