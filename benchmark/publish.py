@@ -20,7 +20,7 @@ from .published import GAMES, PUBLISHED, game_title
 from .rank import feature_rank, read_ranks, write_ranks
 from .records import Record, export
 from .report import BASELINES, gather
-from .tables import Row, scores_table
+from .tables import Row, improvement_table, scores_table
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md"]
@@ -90,6 +90,7 @@ def tables() -> dict[str, Table]:
     rows = published_rows("paper", "overall") + our_rows(paper, "overall")
     rows += published_rows("paper", "last") + our_rows(paper, "eval")
     made["headline"] = Table("Mean scores after 10M steps on the paper protocol.", rows)
+    made |= {f"wins_{metric}": improvement_table("paper", paper, metric) for metric in ("overall", "eval")}
     rows = published_rows("standard", "last") + our_rows(standard, "last")
     made["standard_headline"] = Table("Mean scores after 10M steps on the standard protocol.", rows)
     if "ablations" in chosen:
