@@ -20,17 +20,20 @@ from .published import GAMES, PUBLISHED, game_title
 from .rank import feature_rank, read_ranks, write_ranks
 from .records import Record, export
 from .report import BASELINES, gather
-from .tables import Row, improvement_table, scores_table
+from .tables import Row, common_games, count_cell, fewest_seeds, improvement_table, score_cell, scores_table, wins_cell
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md"]
 FIGURES = ROOT / "docs" / "figures"
 BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 WITH_FLAGS = {"paper": "ablations", "standard": "short"}
+Scores = Sequence[float] | np.ndarray  # one for each seed
 
 
 def selection_of(record: Record) -> str:
-    """The runs that are shown together: each protocol's at the defaults, and each protocol's others."""
+    """The runs that are shown together: SARSA's, each protocol's at the defaults, and each protocol's others."""
+    if record.name == "sarsa_baseline":
+        return "sarsa"
     return WITH_FLAGS[record.protocol] if record.flags else record.protocol
 
 
@@ -55,16 +58,21 @@ def add(paths: Sequence[Path]) -> None:
     export(records, BASELINES)
 
 
-def games_row(score: str, agent: str, by_game: Sequence[Sequence[float] | np.ndarray]) -> Row:
-    """A row with a column for each game: the mean of its seeds."""
-    cells = (Figures(f"{np.mean(scores):,.1f}" if len(scores) else "", {}) for scores in by_game)
+def seeds_cell(scores: Scores, spread: bool) -> Figures:
+    mean = float(np.mean(scores)) if len(scores) else None
+    return score_cell("score", mean, float(np.std(scores, ddof=1)) if spread and len(scores) > 1 else None, len(scores))
+
+
+def games_row(score: str, agent: str, by_game: Sequence[Scores], spread: bool = False) -> Row:
+    """A row with a column for each game: the mean of its seeds, and if asked their standard deviation."""
+    cells = (seeds_cell(scores, spread) for scores in by_game)
     seeds = sorted({len(scores) for scores in by_game if len(scores)})
     span = " to ".join(map(str, sorted({*seeds[:1], *seeds[-1:]})))
     return {"Score": score, "Agent": agent, "Seeds": Figures(span, {}), **dict(zip(map(game_title, GAMES), cells))}
 
 
-def our_rows(experiments: list[Experiment], metric: str) -> list[Row]:
-    return [games_row(metric.title(), e.label, [e.scores(game, metric) for game in GAMES]) for e in experiments]
+def our_rows(experiments: list[Experiment], metric: str, spread: bool = False) -> list[Row]:
+    return [games_row(metric.title(), e.label, [e.scores(game, metric) for game in GAMES], spread) for e in experiments]
 
 
 def published_rows(protocol: str, metric: str) -> list[Row]:
@@ -76,11 +84,25 @@ def published_rows(protocol: str, metric: str) -> list[Row]:
 
 def ablation_table(runs: list[Record]) -> Table:
     experiments, ranks = group(runs), read_ranks(BASELINES / "ranks.csv")
-    rows = our_rows(experiments, "overall") + our_rows(experiments, "eval")
+    rows = our_rows(experiments, "overall", spread=True) + our_rows(experiments, "eval", spread=True)
     for experiment in experiments:
         by_game = [[ranks[run.key] for run in experiment.runs.get(game, []) if run.key in ranks] for game in GAMES]
-        rows.append(games_row("Rank", experiment.label, by_game))
-    return Table(f"Means over seeds on the paper protocol, with {' '.join(shared_flags(runs))}.", rows)
+        rows.append(games_row("Rank", experiment.label, by_game, spread=True))
+    return Table(f"Mean ± standard deviation on the paper protocol, with {' '.join(shared_flags(runs))}.", rows)
+
+
+def ablation_wins(runs: list[Record]) -> Table:
+    """Each ablation against the whole agent, which is the experiment with the fewest changed flags."""
+    whole, *ablations = sorted(group(runs), key=lambda experiment: len(experiment.label.split()))
+    rows: list[Row] = []
+    for ablation in ablations:
+        games = common_games([whole, ablation], "overall")
+        row: Row = {"Against": ablation.label, "Games": count_cell("games", len(games))}
+        row["Fewest seeds"] = fewest_seeds([whole, ablation], games, "overall")
+        rows.append(row | {metric.title(): wins_cell(whole, ablation, games, metric) for metric in ("overall", "eval")})
+    return Table(
+        f"Probability that a run of {whole.label} scores higher than an ablated run, with 95% intervals.", rows
+    )
 
 
 def tables() -> dict[str, Table]:
@@ -91,10 +113,11 @@ def tables() -> dict[str, Table]:
     rows += published_rows("paper", "last") + our_rows(paper, "eval")
     made["headline"] = Table("Mean scores after 10M steps on the paper protocol.", rows)
     made |= {f"wins_{metric}": improvement_table("paper", paper, metric) for metric in ("overall", "eval")}
+    made["wins_standard"] = improvement_table("standard", standard, "last")
     rows = published_rows("standard", "last") + our_rows(standard, "last")
     made["standard_headline"] = Table("Mean scores after 10M steps on the standard protocol.", rows)
     if "ablations" in chosen:
-        made["ablations"] = ablation_table(chosen["ablations"])
+        made |= {"ablations": ablation_table(chosen["ablations"]), "wins_ablations": ablation_wins(chosen["ablations"])}
     return made
 
 

@@ -83,6 +83,11 @@ def fewest_seeds(experiments: list[Experiment], games: list[str], metric: str) -
     return count_cell("fewest_seeds", min(len(e.scores(env_id, metric)) for e in experiments for env_id in games))
 
 
+def wins_cell(first: Experiment, second: Experiment, games: list[str], metric: str) -> Figures:
+    scores = ([experiment.scores(env_id, metric) for env_id in games] for experiment in (first, second))
+    return estimate_cell("probability", probability_of_improvement(*scores))
+
+
 def iqm_table(protocol: str, experiments: list[Experiment], metric: str) -> Table:
     """A block for each set of games that an experiment played, with every experiment that played them all."""
     played = [common_games([experiment], metric) for experiment in experiments]
@@ -110,10 +115,9 @@ def improvement_table(protocol: str, experiments: list[Experiment], metric: str)
     ranked = sorted(experiments, key=strength, reverse=True)
     for leader, other in [(a, b) for rank, a in enumerate(ranked[:LEADERS]) for b in ranked[rank + 1 :]]:
         if games := common_games([leader, other], metric):
-            estimate = probability_of_improvement(*([e.scores(g, metric) for g in games] for e in (leader, other)))
             row: Row = {"Experiment": leader.label, "Against": other.label, "Games": count_cell("games", len(games))}
             row["Fewest seeds"] = fewest_seeds([leader, other], games, metric)
-            rows.append(row | {"Probability": estimate_cell("probability", estimate)})
+            rows.append(row | {"Probability": wins_cell(leader, other, games, metric)})
     caption = f"Probability that a run of one experiment has a higher {metric.title()} than a run of the other"
     caption += f", on the {protocol} protocol and the games they share, with 95% intervals."
     return Table(caption + f" Only pairs with one of the best {LEADERS} are shown." * (len(ranked) > LEADERS + 1), rows)

@@ -8,6 +8,7 @@ from helpers import read_csv, train_tiny
 
 import rs_signpg
 from benchmark import folders, publish, rank
+from benchmark.records import Record
 
 
 @pytest.mark.parametrize(
@@ -49,6 +50,19 @@ def test_added_runs_join_the_earlier_ones_in_the_ablation_table(project, command
     assert [len(read_csv(project / "results" / name)) for name in ("runs.csv", "ranks.csv")] == [2, 2]
     row = f"| Rank | rs\\_signpg feature\\_coef=0.0 | 1 | {round(rank.feature_rank(folder), 2):.1f} |  |  |  |  |"
     assert row in (project / "page.md").read_text() and (project / "ablations_steps.png").exists()
+
+
+def test_ablations_are_compared_with_the_whole_agent():
+    def runs(flags, overalls, evals):
+        for seed, (overall, final) in enumerate(zip(overalls, evals)):
+            numbers = {"overall": overall, "eval": final}
+            yield Record("rs", (*flags, "total_timesteps=9"), str(flags), "", "paper", "asterix", seed, numbers, "", [])
+
+    records = [*runs(["adv_coef=0"], [1, 2], [7, 8]), *runs([], [3, 4], [5, 6])]
+    assert publish.ablation_wins(records).cells()[1:] == [
+        ["rs adv_coef=0", "1", "2", "1.00 (1.00 to 1.00)", "0.00 (0.00 to 0.00)"]
+    ]
+    assert publish.ablation_table(records).cells()[1][:4] == ["Overall", "rs adv_coef=0", "2", "1.5 ± 0.7"]
 
 
 def test_a_run_of_uncommitted_code_is_refused(project, command, monkeypatch):
