@@ -44,6 +44,11 @@ class Record:
     def key(self) -> tuple[str, str, int]:
         return self.fingerprint, self.env_id, self.seed
 
+    @property
+    def budget(self) -> tuple[str, ...]:
+        """The protocol, and the length of training if it is not the default."""
+        return self.protocol, *(flag for flag in self.flags if flag.startswith("total_timesteps="))
+
 
 RUN_COLUMNS = ("experiment", "protocol", "env_id", "seed", *Record.NUMBERS, "commit", "changed_flags", *HASHES)
 CURVE_COLUMNS = ("fingerprint", "env_id", "seed", "global_step", "seconds", "return")

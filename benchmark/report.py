@@ -23,7 +23,7 @@ BASELINES = Path(__file__).parent / "results"
 class Args:
     runs: tyro.conf.Positional[list[Path]]  # folders of runs, single runs, or exported records
     out: Path = Path("report")  # where the tables and figures go
-    baselines: bool = False  # add this project's published runs
+    baselines: bool = False  # add this project's published runs: at the defaults, and any as long as yours
     metric: Literal["overall", "last", "eval"] = "eval"  # the score that is compared across games
     export: bool = False  # also add the runs to runs.csv and curves.csv in --out
 
@@ -51,17 +51,18 @@ def find_records(path: Path) -> Iterator["Record"]:
             leave_out(folder, "unfinished")
 
 
-def gather(paths: list[Path]) -> list["Record"]:
-    """Each run once, however many of the paths hold it."""
+def gather(paths: list[Path], baselines: bool = False) -> list["Record"]:
+    """Each run once, however many of the paths hold it. Our shorter runs join only runs of their own length."""
+    found = [(path, record) for path in paths for record in find_records(path.expanduser())]
+    if baselines:
+        budgets = {record.budget for _, record in found}
+        found += [(BASELINES, ours) for ours in find_records(BASELINES) if not ours.flags or ours.budget in budgets]
     records: dict[tuple[str, str, int], Record] = {}
-    for path in paths:
-        for record in find_records(path.expanduser()):
-            kept = records.setdefault(record.key, record)
-            if kept is not record:
-                kept.commit = kept.commit or record.commit
-                leave_out(
-                    f"{record.name}, {record.env_id}, seed {record.seed} in {path}", f"a repeat of {kept.name}'s run"
-                )
+    for path, record in found:
+        kept = records.setdefault(record.key, record)
+        if kept is not record:
+            kept.commit = kept.commit or record.commit
+            leave_out(f"{record.name}, {record.env_id}, seed {record.seed} in {path}", f"a repeat of {kept.name}'s run")
     if not records:
         raise InputError(f"no finished run in {', '.join(map(str, paths)) or 'no path'}")
     return list(records.values())
@@ -75,7 +76,7 @@ def report(args: Args) -> None:
 
     out = args.out.expanduser()
     earlier = [out / "runs.csv"] if args.export and (out / "runs.csv").exists() else []
-    records = gather([*earlier, *args.runs, *[BASELINES] * args.baselines])
+    records = gather([*earlier, *args.runs], args.baselines)
     out.mkdir(parents=True, exist_ok=True)
     if args.export:
         export(gather([*earlier, *args.runs]) if args.baselines else records, out)

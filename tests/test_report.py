@@ -64,6 +64,24 @@ def tables(command, tmp_path, monkeypatch):
     return make
 
 
+@pytest.mark.parametrize(
+    "mine, added",
+    [
+        ({}, {"full"}),
+        ({"total_timesteps": 3000}, {"full", "short"}),
+        ({"total_timesteps": 2000}, {"full"}),
+        ({"total_timesteps": 3000, "protocol": "paper"}, {"full", "ablation"}),
+    ],
+)
+def test_shorter_baselines_join_only_runs_of_their_length(tmp_path, monkeypatch, mine, added):
+    monkeypatch.setattr(report, "BASELINES", tmp_path / "ours")
+    write_run(tmp_path / "ours", 1.0, 1, "a", "full")
+    write_run(tmp_path / "ours", 1.0, 1, "b", "short", total_timesteps=3000)
+    write_run(tmp_path / "ours", 1.0, 1, "c", "ablation", protocol="paper", total_timesteps=3000, eta=0.1)
+    write_run(tmp_path / "runs", 1.0, 1, **mine)
+    assert {record.name for record in report.gather([tmp_path / "runs"], baselines=True)} == {"mine", *added}
+
+
 def test_cells_hold_one_experiment_on_one_protocol_and_name_what_is_left_out(runs, tables, tmp_path):
     unfinished, damaged = write_run(runs, 999.0, 7, gamma=0.9), write_run(runs, 999.0, 8, gamma=0.9)
     (unfinished / "summary.json").unlink()
