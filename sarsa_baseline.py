@@ -8,7 +8,7 @@ There is no policy network, replay or target network. The agent is epsilon-greed
 every step moves Q(s, a) towards a target made from the action a' that it will take next:
 
     discounted     r + gamma * Q(s', a'), or r alone at the end of an episode
-    differential   r - r_mean + Q(s', a'), where r_mean is a running average of the rewards
+    differential   r - r_mean + Q(s', a'), where r_mean is a running average of the rewards (see ANCHOR)
 
 The differential form sees one endless task. A lost life is a step like any other, which leads to
 the first board of a new game, so it costs only what it takes from the reward per step.
@@ -189,6 +189,10 @@ def exploration_rate(remaining: float, args: Args) -> float:
 
 # ---- Learning ----
 
+# Adding a constant to differential values changes no TD error, so a network's can run away. The true ones average 0:
+# this share of them joins the average reward, and pulls them back. The textbook's update has 0.
+ANCHOR = 0.01
+
 
 def td_loss(network: Network, observations: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
     """Half the squared TD error. The target is a constant, which makes this a semi-gradient."""
@@ -210,9 +214,8 @@ def sarsa_step(
     if args.returns == "discounted":
         targets = rewards + args.gamma * next_q * (capped | ~done)
     else:
-        # Beta is per transition. An average that lags behind many copies' rewards lets all of Q drift away.
-        beta = 1 - (1 - args.reward_learning_rate) ** len(rewards)
-        network.average_reward += beta * (float(rewards.mean()) - network.average_reward)
+        beta = 1 - (1 - args.reward_learning_rate) ** len(rewards)  # the flag is per transition
+        network.average_reward += beta * (float((rewards + ANCHOR * next_q).mean()) - network.average_reward)
         targets = rewards - network.average_reward + next_q
     on_device = [torch.as_tensor(x, device=args.device) for x in (actions, targets)]
     loss = compiled(td_loss, args)(network, seen, *on_device)

@@ -1,4 +1,4 @@
-"""With one copy, a linear Q and plain gradient descent, the script makes the textbook's two updates."""
+"""With one copy, a linear Q, plain gradient descent and no anchor, the script makes the textbook's two updates."""
 
 import copy
 
@@ -32,6 +32,7 @@ class GradientDescent(torch.optim.SGD):
 
 @pytest.mark.parametrize("returns", ["discounted", "differential"])
 def test_the_updates_are_the_textbooks(returns, monkeypatch):
+    monkeypatch.setattr(sarsa_baseline, "ANCHOR", 0.0)
     settings = {"gamma": 0.9, "reward_learning_rate": 0.1, "epsilon_end": 0.5, "max_episode_steps": 13}
     args = sarsa_baseline.Args(env_id="breakout", returns=returns, **settings)
     network, (games, rng) = LinearQ(), sarsa_baseline.make_games(args, 1, 0)
@@ -64,6 +65,19 @@ def test_the_updates_are_the_textbooks(returns, monkeypatch):
         action = drawn[0].item()
         np.testing.assert_allclose(network.weight.detach(), w, atol=1e-5)
     assert endings == {True, False} and network.average_reward == pytest.approx(average)
+
+
+@pytest.mark.parametrize("level", [-50.0, 50.0])
+def test_differential_values_return_to_a_mean_of_zero(level):
+    args = sarsa_baseline.Args(env_id="breakout", returns="differential")
+    games, rng = sarsa_baseline.make_games(args, 16, 0)
+    torch.manual_seed(0)
+    network = sarsa_baseline.Network(games.num_channels, games.num_actions)
+    torch.nn.init.constant_(network.head.bias, level)
+    optimizer = GradientDescent([network.head.bias], lr=3.0)
+    for _ in range(500):
+        sarsa_baseline.sarsa_step(network, optimizer, games, rng, 1.0, args)
+    assert abs(network(games.observe()).mean()) < 2
 
 
 def test_epsilon_greedy_and_its_schedule():
