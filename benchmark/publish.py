@@ -27,6 +27,7 @@ PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md"]
 FIGURES = ROOT / "docs" / "figures"
 BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 WITH_FLAGS = {"paper": "ablations", "standard": "short"}
+PAPERS_IDEAS = {"improved_sampling=False", "feature_coef=0.0"}  # the ablations that get a curve
 Scores = Sequence[float] | np.ndarray  # one for each seed
 
 
@@ -127,6 +128,14 @@ def rebuilt(page: Path) -> str:
     return BLOCK.sub(lambda block: f"{block[1]}{made[block[2]].markdown()}\n{block[3]}", page.read_text("utf-8"))
 
 
+def drawn(runs: list[Record]) -> list[Experiment]:
+    """The experiments of a selection's figure. With a curve for every ablation, none could be followed."""
+    if selection_of(runs[0]) == "ablations":
+        shown = PAPERS_IDEAS.union(shared_flags(runs))
+        runs = [run for run in runs if shown.issuperset(run.flags)]
+    return group(runs)
+
+
 def publish(runs: tyro.conf.Positional[tuple[Path, ...]] = ()) -> None:
     if runs:
         add(runs)
@@ -134,7 +143,7 @@ def publish(runs: tyro.conf.Positional[tuple[Path, ...]] = ()) -> None:
         page.write_text(rebuilt(page), "utf-8")
     with matplotlib.rc_context(STYLE):
         for name, records in selections().items():
-            draw_curves(group(records), "steps").savefig(FIGURES / f"{name}_steps.png", dpi=150)
+            draw_curves(drawn(records), "steps").savefig(FIGURES / f"{name}_steps.png", dpi=150)
 
 
 def main() -> None:

@@ -65,6 +65,16 @@ def test_ablations_are_compared_with_the_whole_agent():
     assert publish.ablation_table(records).cells()[1][:4] == ["Overall", "rs adv_coef=0", "2", "1.5 ± 0.7"]
 
 
+def test_the_ablations_figure_shows_the_papers_ideas_and_the_others_show_everything():
+    chosen = publish.selections()
+    assert {experiment.label for experiment in publish.drawn(chosen["ablations"])} == {
+        "rs_signpg",
+        "rs_signpg feature_coef=0.0",
+        "rs_signpg improved_sampling=False",
+    }
+    assert len(publish.drawn(chosen["sarsa"])) == 2
+
+
 def test_a_run_of_uncommitted_code_is_refused(project, command, monkeypatch):
     monkeypatch.setattr(folders, "commit_of", lambda _: "")
     train_tiny(rs_signpg, project / "runs", protocol="paper")
