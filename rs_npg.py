@@ -1,181 +1,138 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["torch==2.13.0", "numpy", "minatar==1.0.15", "tyro>=1.0", "tqdm", "filelock"]
+# dependencies = ["torch==2.13.0", "numpy", "minatar==1.0.15", "tyro", "pydantic", "filelock", "wandb", "tensorboard"]
 # ///
 """NPG-RS: Reinforcement Sampling with the natural policy gradient (Kong, Wu and Zhang, AAAI 2024).
 
-One network gives policy logits and action values Q. At every step, the agent improves its logits
-with its own values and acts on the result. Then it learns the values and clones that policy:
-
+One network gives the logits of a policy pi, and action values Q. At every step, the agent improves
+its logits with its own values and acts on the result. Then it learns the values and clones that policy:
     improve   pi' = softmax(logits + eta / (1 - gamma) * A), where A = Q - E_pi[Q]
     act       a ~ pi'
     learn     TD error of Q + feature regulariser + KL(pi' || pi)
 
-We add two terms to the paper's loss: the TD error of A alone, normalised, and an entropy bonus.
-The network, which the paper leaves open, sees each kind of object's surroundings: see look().
-
-    python rs_npg.py --env-id breakout --total-timesteps 2e6
+The paper says no more: the network, the form of Q, its targets and the schedules are our choices. What we add to
+the algorithm is marked "Ours". Without it:  python rs_npg.py --no-norm-adv --tau 0 --adv-coef 0 --no-muon
 """
 
+import ast
 import contextlib
-import copy
 import csv
-import functools
+import dis
+import gc
 import hashlib
-import io
+import inspect
 import json
-import math
 import os
 import re
-import signal
 import sys
+import threading
 import time
-import uuid
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass, fields, replace
-from importlib.metadata import version
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import import_module, metadata, util
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
+import filelock
+import minatar
+import numpy as np
+import torch
+import torch.nn.functional as F
 import tyro
+from pydantic import Field, TypeAdapter, ValidationError
+from torch import Tensor, nn
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec
+
+FILE = Path(inspect.getfile(lambda: None))  # unlike __file__, this is also there in a notebook
+SOURCE, NAME = (FILE.read_text(encoding="utf-8-sig"), FILE.stem) if FILE.is_file() else ("", "notebook")
+Steps = Annotated[int, Field(ge=1, le=10**12)]
+Count = Annotated[int, Field(ge=1, le=8192)]
+Weight = Annotated[float, Field(ge=0, le=10**6)]
+Unhashed = Field(exclude=True)  # a flag that does not make a different experiment
 
 
 @dataclass
 class Args:
-    env_id: str = "asterix"  # the game: asterix, breakout, freeway, seaquest or space_invaders
+    # The run
+    env_id: Annotated[str, Unhashed] = "asterix"  # the game: asterix, breakout, freeway, seaquest or space_invaders
     protocol: Literal["standard", "paper"] = "standard"  # paper turns off sticky actions and difficulty ramping
-    seed: int = 1  # seeds the network, the games and the sampling
-    exp_name: str = Path(__file__).stem  # the experiment's name in folders and reports
-    total_timesteps: int = 10_000_000  # game steps to train for, rounded down to whole batches
-    eval_episodes: int = 32  # fresh episodes to play after training
-    max_episode_steps: int = 100_000  # an episode is cut off after this many steps
-    runs_dir: Path = Path("runs")  # where run folders go
-    device: Literal["auto", "cpu", "cuda", "mps"] = "cpu"  # auto takes CUDA if there is one, else the CPU
-    threads: int = 1  # CPU threads for torch
-    compile: bool = False  # use torch.compile, which needs a C++ compiler
-    track: bool = False  # also log to Weights & Biases
-    wandb_project_name: str = "reinforcement-sampling"  # the project for --track
-    wandb_entity: str | None = None  # the team for --track
+    network: Literal["pooled", "minatar"] = "pooled"  # the trunk; minatar is the literature's stock network
+    seed: Annotated[int, Field(ge=0, lt=2**32), Unhashed] = 1  # seeds the network, the games and the sampling
+    exp_name: Annotated[str, Field(pattern=r"^\PC{1,100}$"), Unhashed] = NAME  # the run's name in folders and reports
+    total_timesteps: Steps = 10_000_000  # game steps to train for, rounded down to whole batches
+    max_episode_steps: Steps = 100_000  # an episode is cut off after this many steps
+    eval_episodes: Count | None = None  # fresh episodes for each final score; by default 256, or fewer if very long
+    init_from: Path | None = None  # start from the weights of this run folder or snapshot
+    save_every: Annotated[Steps | None, Unhashed] = None  # keep a snapshot of the weights every so many steps
+    runs_dir: Annotated[Path, Unhashed] = Path("runs")  # where run folders go
+    device: Annotated[Literal["auto", "cpu", "cuda", "mps"], Unhashed] = "cpu"  # auto takes CUDA if there is one
+    threads: Annotated[int, Field(ge=1, le=256), Unhashed] = 1  # CPU threads for torch
+    tensorboard: Annotated[bool, Unhashed] = False  # also log to TensorBoard, in the run's folder
+    track: Annotated[bool, Unhashed] = False  # also log to Weights & Biases
+    wandb_project_name: Annotated[str, Unhashed] = "reinforcement-sampling"  # the project for --track
+    wandb_entity: Annotated[str | None, Unhashed] = None  # the team for --track
 
-    # The algorithm
-    eta: float = 0.01  # step size of the improvement
-    final_boost: float = 20.0  # eta grows by this factor over the last few percent of training
+    # The paper's algorithm, and the choices that it leaves open
+    eta: Weight = 0.005  # step size of the improvement
     improved_sampling: bool = True  # act on the improved policy pi', not on pi
-    feature_coef: float = 0.0001  # weight of the feature regulariser
-    kl_coef: float = 0.3  # weight of the cloning loss
-    vf_coef: float = 2.0  # weight of the TD error of Q
-    adv_coef: float = 1.0  # weight of the normalised TD error of A
-    ent_coef: float = 0.04  # weight of the entropy bonus
-    gamma: float = 0.995  # discount factor
-    td_lambda: float = 0.65  # how far the targets look ahead: 0 is one step, 1 is the whole rollout
-    num_envs: int = 64  # copies of the game played side by side
-    num_steps: int = 32  # steps of each copy in a batch
-    num_minibatches: int = 4  # gradient steps in a pass over the batch
-    update_epochs: int = 1  # passes over each batch
-    early_epochs: int = 3  # extra passes in the first 5% of training
-    glimpses: bool = True  # show the network the surroundings of an object in each channel
-    muon: bool = True  # train the hidden layers with Muon, not with Adam
-    learning_rate: float = 0.004  # Adam's step for the head and the biases; falls quadratically to 0
-    muon_learning_rate: float = 0.025  # Muon's step for the hidden layers; falls quadratically to 0
-    max_grad_norm: float = 1.0  # the gradient is clipped to this norm
+    vf_coef: Weight = 2.0  # weight of the TD error of Q
+    feature_coef: Weight = 0.0001  # weight of the feature regulariser
+    kl_coef: Weight = 0.1  # weight of the cloning loss
+    gamma: Annotated[float, Field(ge=0, lt=1)] = 0.995  # discount factor
+    td_lambda: Annotated[float, Field(ge=0, le=1)] = 0.65  # targets look ahead one step at 0, the whole rollout at 1
+    num_envs: Count = 64  # copies of the game played side by side
+    num_steps: Count = 32  # steps of each copy in a batch
+    num_minibatches: Count = 8  # gradient steps in a pass over the batch
+    update_epochs: Count = 1  # passes over each batch
+    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.004  # Adam's step; falls quadratically to 0
+    max_grad_norm: Annotated[float, Field(gt=0, le=10**9)] = 1.0  # the gradient is clipped to this norm
+
+    # Ours
+    norm_adv: bool = True  # measure A, and our loss on it, in units of the TD error's spread, std(G - V)
+    tau: Weight = 0.05  # use the soft advantage A - tau * log pi, in place of an entropy bonus; falls linearly to 0
+    adv_coef: Weight = 1.0  # weight of a second TD error, of the advantage alone
+    muon: bool = True  # train the trunk's matrices with Muon, not with Adam
+    muon_learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.025  # Muon's step; falls quadratically to 0
 
 
-# ---- Start-up ----
-
-# Before the slow imports: note this file's text, which identifies the run, and answer --help.
-SOURCE = Path(__file__).read_text(encoding="utf-8-sig")
-if __name__ == "__main__" and {"-h", "--help"} & set(sys.argv):
-    tyro.cli(Args, description=__doc__)
-
-import filelock
-import numpy as np
-import torch
-from numpy.lib.stride_tricks import sliding_window_view
-from torch import Tensor, nn
-from tqdm import tqdm
-
-# ---- The improvement operator ----
+def improve(logits: Tensor, advantages: Tensor, eta: float, gamma: float) -> Tensor:
+    """The paper's operator. Both tensors are [B, A]; think() makes the advantages, which average 0 under pi."""
+    return logits + eta / (1 - gamma) * advantages
 
 
-def improve(logits: Tensor, advantages: Tensor, args: Args) -> Tensor:
-    """One natural policy gradient step: move every logit in proportion to its action's advantage."""
-    return logits + args.eta / (1 - args.gamma) * advantages
-
-
-# ---- The features ----
-
-
-def look(boards: np.ndarray, args: Args) -> np.ndarray:
-    """Cut boards [B, 10, 10, C] into the windows that the network sees, as one row of bytes for each board.
-
-    A grid of nine 4x4 windows shows where things are. A 5x5 glimpse around the first object in each
-    channel shows what is next to what, so that a danger met in one place is known in every other.
-    """
-    count, channels = len(boards), boards.shape[-1]
-    grid = sliding_window_view(boards, (4, 4, channels), axis=(1, 2, 3))[:, ::3, ::3]
-    padded = np.zeros((count, 14, 14, channels), dtype=bool)
-    padded[:, 2:-2, 2:-2] = boards
-    rows, columns = np.divmod(boards.reshape(count, 100, channels).argmax(axis=1), 10)  # [B, C]
-    each = np.arange(count)[:, None]
-    glimpses = sliding_window_view(padded, (5, 5, channels), axis=(1, 2, 3))[each, rows, columns]
-    present = boards[each, rows, columns, np.arange(channels)]  # an empty channel has no glimpse
-    glimpses[~(present & args.glimpses)] = False
-    return np.hstack([grid.reshape(count, -1), glimpses.reshape(count, -1)]).view(np.uint8)
-
-
-class Trunk(nn.Module):
-    """From look()'s windows to 128 features. The grid's windows share 16 filters, and each glimpse has its own 16."""
-
+class PooledTrunk(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.conv = nn.Linear(4 * 4 * channels, 16)
-        self.filters = nn.Parameter(torch.stack([nn.Linear(5 * 5 * channels, 16).weight for _ in range(channels)]))
-        self.hidden = nn.Linear((9 + channels) * 16, 128, bias=False)
+        self.near = nn.Conv2d(channels, 32, 5, padding=2)  # pooled over the board: what is next to what, anywhere
+        self.where = nn.Conv2d(channels, 16, 4, stride=3)  # flattened: where things are
+        self.hidden = nn.Linear(32 + 16 * 3 * 3, 128, bias=False)
 
-    def forward(self, observations: Tensor) -> Tensor:
-        grid, glimpses = (x.float() for x in observations.tensor_split([9 * self.conv.in_features], dim=1))
-        where = self.conv(grid.unflatten(1, (9, -1)))
-        near = torch.einsum("bcw,cfw->bcf", glimpses.unflatten(1, (len(self.filters), -1)), self.filters)
-        return nn.functional.elu(self.hidden(nn.functional.elu(torch.cat([where, near], dim=1).flatten(1))))
+    def forward(self, boards: Tensor) -> Tensor:  # from [B, C, 10, 10] to [B, 128], as for any trunk
+        near, where = F.max_pool2d(self.near(boards), 10).flatten(1), self.where(boards).flatten(1)
+        return F.elu(self.hidden(F.elu(torch.cat([near, where], dim=1))))
 
 
-# ---- The network ----
-
-
-class Outputs(NamedTuple):
-    logits: Tensor  # [B, A]
-    values: Tensor  # [B]
-    raw_advantages: Tensor  # [B, A]: the action values, up to a constant for each board
-    features: Tensor  # [B, 128]
+class MinAtarTrunk(nn.Sequential):
+    def __init__(self, channels: int) -> None:
+        super().__init__(nn.Conv2d(channels, 16, 3), nn.ReLU(), nn.Flatten(), nn.Linear(16 * 8 * 8, 128), nn.ReLU())
 
 
 class Network(nn.Module):
-    """The features, then one linear head for every output."""
-
-    def __init__(self, num_channels: int, num_actions: int) -> None:
+    def __init__(self, channels: int, num_actions: int, trunk: str) -> None:
         super().__init__()
-        self.trunk, self.sizes = Trunk(num_channels), [num_actions, 1, num_actions]
-        self.head = nn.Linear(128, sum(self.sizes))
+        self.trunk = {"pooled": PooledTrunk, "minatar": MinAtarTrunk}[trunk](channels)
+        self.head, self.sizes = nn.Linear(128, 2 * num_actions + 1), [num_actions, 1, num_actions]
         nn.init.normal_(self.head.weight, std=0.001)
         nn.init.zeros_(self.head.bias)
+        self.spread = nn.Buffer(torch.ones(()))  # Ours: the advantages' unit, which train() measures
 
-    def forward(self, observations: Tensor) -> Outputs:
-        features = self.trunk(observations)
+    def forward(self, boards: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Logits [B, A], V [B], raw advantages [B, A] and features. Q = V + centre(raw, pi'), so that V = E_pi'[Q]."""
+        features = self.trunk(boards.permute(0, 3, 1, 2).float())
         logits, values, raw_advantages = self.head(features).split(self.sizes, dim=1)
-        return Outputs(logits, values.squeeze(1), 0.1 * raw_advantages, features)  # actions differ less than states
-
-
-# ---- Sampling ----
-
-
-def sample(logits: Tensor, rng: np.random.Generator) -> np.ndarray:
-    """Draw one action a row from softmax(logits), as the largest logit after Gumbel noise."""
-    return (logits.cpu().numpy() + rng.gumbel(size=logits.shape)).argmax(axis=1)
-
-
-# ---- Acting ----
+        return logits, values.squeeze(1), 0.3 * raw_advantages, features  # 0.3: actions differ less than states do
 
 
 def centre(action_values: Tensor, policy: Tensor) -> Tensor:
@@ -183,579 +140,341 @@ def centre(action_values: Tensor, policy: Tensor) -> Tensor:
     return action_values - (policy * action_values).sum(dim=-1, keepdim=True)
 
 
-def think(network: Network, observations: Tensor, args: Args, remaining: float = 0.0) -> tuple[Tensor, ...]:
-    """The logits to act on, the improved logits, the values and the raw advantages."""
-    # Cloning a large step would end the exploration that Q learns from, so the step grows only as training ends.
-    args = replace(args, eta=args.eta * (1 + (args.final_boost - 1) * (1 - remaining) ** 50))
-    logits, values, raw_advantages, _ = network(observations)
-    improved_logits = improve(logits, centre(raw_advantages, logits.softmax(dim=-1)), args)
-    acting_logits = improved_logits if args.improved_sampling else logits
-    return acting_logits, improved_logits, values, raw_advantages
-
-
-class Batch(NamedTuple):
-    observations: Tensor  # [B, ...]
-    actions: Tensor  # [B, 1]
-    improved_log_policy: Tensor  # [B, A]: log pi', as it was when the agent acted
-    values: Tensor  # [B]: V' = E_pi'[Q]
-    targets: Tensor  # [B]: G
+def think(network: Network, boards: Tensor, args: Args, tau: float = 0.0) -> tuple[Tensor, ...]:
+    """Returns (the policy to act on, the improved policy pi', V, the raw advantages)."""
+    logits, values, raw_advantages, _ = network(boards)
+    # Ours: the spread, and the soft term. Centring makes the logits log pi; the clamp is for logits masked by -inf.
+    soft_advantages = raw_advantages / network.spread - tau * logits.clamp(min=-1e9)
+    policy = logits.softmax(dim=-1)
+    improved_policy = improve(logits, centre(soft_advantages, policy), args.eta, args.gamma).softmax(dim=-1)
+    return improved_policy if args.improved_sampling else policy, improved_policy, values, raw_advantages
 
 
 @torch.no_grad()
-def rollout(network: Network, games: "Games", rng: np.random.Generator, remaining: float, args: Args) -> Batch:
+def rollout(network: Network, games: "Games", tau: float, args: Args) -> dict[str, Tensor]:
     """Play num_steps steps of every copy, improving the policy at each, and compute the targets."""
-    thoughts, outcomes = [], []
+    steps = []
     for _ in range(args.num_steps):
-        seen = games.observe()
-        acting_logits, *thought = compiled(think, args)(network, seen, args, remaining)
-        chosen = sample(acting_logits, rng)
-        reward, done, capped, final_seen = games.step(chosen)
-        if capped.any():  # a capped episode would have gone on, so it is owed the value of its final board
-            reward[capped] += args.gamma * network(final_seen).values.cpu().numpy()
-        thoughts.append([seen, *(x.clone() for x in thought)])  # a CUDA graph reuses its outputs' memory
-        outcomes.append((chosen, reward, done))
-    observations, improved_logits, values, raw_advantages = map(torch.stack, zip(*thoughts))  # [T, N, ...]
-    actions, rewards, dones = (torch.as_tensor(np.array(x), device=args.device) for x in zip(*outcomes))
-
-    # We learn about the policy that plays: Q = values + advantages centred under pi', so that E_pi'[Q] = values.
-    actions, improved_log_policy = actions.unsqueeze(-1), improved_logits.log_softmax(dim=-1)
-    advantages = centre(raw_advantages, improved_log_policy.exp()).gather(-1, actions).squeeze(-1)
-    targets = td_targets(rewards, dones, values, values + advantages, network(games.observe()).values, args)
-    return Batch(*(x.flatten(0, 1) for x in (observations, actions, improved_log_policy, values, targets)))
-
-
-# ---- Learning ----
+        boards = games.observe()
+        acting_policy, improved_policy, values, raw_advantages = think(network, boards, args, tau)
+        actions = torch.multinomial(acting_policy.cpu(), 1).to(args.device)
+        rewards, dones, final_boards = games.step(actions)
+        for i, board in final_boards.items():  # a capped episode would have gone on, so it is owed a value
+            rewards[i] += args.gamma * network(board)[1].item()
+        steps.append((boards, actions, improved_policy, values, raw_advantages, rewards, dones))
+    boards, actions, improved_policy, values, raw_advantages, rewards, dones = map(torch.stack, zip(*steps))
+    q = values + centre(raw_advantages, improved_policy).gather(-1, actions).squeeze(-1)  # of the actions taken
+    targets = td_targets(rewards, dones, values, q, network(games.observe())[1], args)
+    batch = dict(boards=boards, actions=actions, improved_policy=improved_policy, values=values, targets=targets)
+    return {name: x.flatten(0, 1) for name, x in batch.items()}  # from [T, N, ...] to [B, ...]
 
 
 def td_targets(rewards: Tensor, dones: Tensor, values: Tensor, q: Tensor, last_values: Tensor, args: Args) -> Tensor:
-    """G_t = r_t + gamma * [V'(s_t+1) + lambda * (G_t+1 - Q(s_t+1, a_t+1))], within an episode. All are [T, N]."""
-    targets = torch.empty_like(rewards)
-    future = last_values
+    """G_t = r_t + gamma * [V_t+1 + lambda * (G_t+1 - Q_t+1)] within an episode: GAE's returns, with Q for one V."""
+    targets, future = torch.empty_like(rewards), last_values
     for t in reversed(range(len(rewards))):
         targets[t] = rewards[t] + args.gamma * future * ~dones[t]
         future = values[t] + args.td_lambda * (targets[t] - q[t])
     return targets
 
 
-def feature_loss(features: Tensor) -> Tensor:
-    """log sum_i exp(|f(s_i)|^2): a soft maximum of the squared norms (Le Lan et al., 2022)."""
-    return (features * features).sum(dim=-1).logsumexp(dim=0)
-
-
-def cloning_loss(improved_log_policy: Tensor, log_policy: Tensor) -> Tensor:
-    """KL(pi' || pi), with pi' fixed."""
-    return nn.functional.kl_div(log_policy, improved_log_policy.detach().exp(), reduction="batchmean")
-
-
-def entropy_bonus(log_policy: Tensor) -> Tensor:
-    """Tsallis entropy, 1 - sum_a pi(a)^2: unlike Shannon's, it lets a fatal action's probability reach 0."""
-    return 1 - (2 * log_policy).exp().sum(dim=-1).mean()
-
-
-def losses(network: Network, batch: Batch, spread: Tensor, args: Args) -> dict[str, Tensor]:
-    """The loss of a minibatch and its parts. spread is the standard deviation of G - V' over the whole batch."""
-    logits, values, raw_advantages, features = network(batch.observations)
-    log_policy = logits.log_softmax(dim=-1)
-    advantages = centre(raw_advantages, batch.improved_log_policy.exp()).gather(-1, batch.actions).squeeze(-1)
-    value = nn.functional.mse_loss(values + advantages, batch.targets) / 2
-    # The TD error alone is mostly about the state's value, and leaves sign(A) as noise. This term is about A alone.
-    advantage = nn.functional.mse_loss(advantages, batch.targets - batch.values) / (2 * spread**2)
-    feature = feature_loss(features)
-    kl = cloning_loss(batch.improved_log_policy, log_policy)
-    q_loss = args.vf_coef * value + args.adv_coef * advantage + args.feature_coef * feature
-    policy_loss = args.kl_coef * kl - args.ent_coef * entropy_bonus(log_policy)
-    return {
-        "loss": q_loss + policy_loss,
-        "value_loss": value,
-        "advantage_loss": advantage,
-        "feature_loss": feature,
-        "feature_norm": features.detach().norm(dim=-1).mean(),
-        "kl": kl,
-        "entropy": -(log_policy.exp() * log_policy).detach().sum(dim=-1).mean(),
-    }
-
-
-# ---- Training ----
-
-
-def update(
-    network: Network, optimizer: "Optimizer", batch: Batch, rng: np.random.Generator, remaining: float, args: Args
-) -> dict[str, float]:
-    """Gradient steps over the batch, in minibatches. Returns the mean of each loss."""
-    spread = (batch.targets - batch.values).std(correction=0) + 1e-4  # the typical size of an advantage's target
-    epochs = args.update_epochs + (args.early_epochs if remaining > 0.95 else 0)  # a beginner has most to learn
-    history = []
-    for _ in range(epochs):
-        order = torch.as_tensor(rng.permutation(len(batch.observations)), device=args.device)
-        for indices in order.tensor_split(args.num_minibatches):
-            minibatch = Batch(*(x.index_select(0, indices) for x in batch))
-            parts = compiled(losses, args)(network, minibatch, spread, args)
-            optimizer.step(parts["loss"], remaining)
-            history.append(torch.stack(list(parts.values())).detach())
-    means = dict(zip(parts, torch.stack(history).mean(dim=0).tolist()))
-    return means | {"explained_variance": 1 - (spread**2 / (batch.targets.var(correction=0) + 1e-8)).item()}
+def losses(network: Network, batch: dict[str, Tensor], args: Args) -> dict[str, Tensor]:
+    logits, values, raw_advantages, features = network(batch["boards"])
+    log_policy = logits.log_softmax(dim=-1).clamp(min=-1e9)
+    advantages = centre(raw_advantages, batch["improved_policy"]).gather(-1, batch["actions"]).squeeze(-1)
+    td = F.mse_loss(values + advantages, batch["targets"]) / 2
+    feature = features.square().sum(dim=-1).logsumexp(dim=0)  # log sum_i exp |f(s_i)|^2 (Le Lan et al., 2022)
+    kl = F.kl_div(log_policy, batch["improved_policy"], reduction="batchmean")  # KL(pi' || pi)
+    papers_loss = args.vf_coef * td + args.feature_coef * feature + args.kl_coef * kl
+    # Ours: the TD error of Q is mostly about the state's value, and leaves A noisy. This one fits A alone to G - V.
+    adv_loss = F.mse_loss(advantages, batch["targets"] - batch["values"]) / (2 * network.spread**2)
+    loss = papers_loss + args.adv_coef * adv_loss
+    entropy = -(log_policy.exp() * log_policy).sum(dim=-1).mean()  # only for the log
+    return dict(loss=loss, value_loss=td, feature_loss=feature, kl=kl, advantage_loss=adv_loss, entropy=entropy)
 
 
 def train(args: Args) -> dict[str, Any]:
-    """Train, or go on from the run folder's checkpoint, then evaluate. Returns the run's summary."""
-    args = prepare(args)
-    if summary := finished_summary(args):
-        return summary
-    games, rng = make_games(args, args.num_envs, stream=0)
-    network = Network(games.num_channels, games.num_actions).to(args.device)
-    optimizer = Optimizer(network, args)
-
-    with open_run(args, network, optimizer, games, rng) as run:
+    """Train, or go on from the run folder's checkpoint, then evaluate greedily and by sampling. Returns the summary."""
+    args = checked(args)
+    with Run.turn, Run() as run:
+        torch.manual_seed(args.seed)
+        torch.set_num_threads(args.threads)
+        games = Games(args, args.num_envs, stream=0)
+        network = Network(games.num_channels, len(games.action_set), args.network).to(args.device)
+        matrices = [weight for weight in network.trunk.parameters() if weight.ndim > 1 and args.muon]  # Ours
+        muon = Muon([{"params": matrices}], {})
+        adam = torch.optim.Adam([weight for weight in network.parameters() if weight not in set(matrices)], fused=True)
+        run.open(args, {"games": games, "network": network, "adam": adam, "muon": muon})  # what a checkpoint keeps
         for remaining in run.updates():  # the share of training still to come, from 1 towards 0
-            batch = rollout(network, games, rng, remaining, args)
-            run.log(update(network, optimizer, batch, rng, remaining, args))
-        return run.finish(evaluate(network, args))
-
-
-# ---- Evaluation ----
+            adam.param_groups[0]["lr"] = args.learning_rate * remaining**2
+            muon.param_groups[0]["lr"] = args.muon_learning_rate * remaining**2
+            batch = rollout(network.eval(), games, args.tau * remaining, args)
+            spread = (batch["targets"] - batch["values"]).std(correction=0) + 1e-4
+            network.spread.fill_(spread if args.norm_adv else 1.0)  # Ours
+            for _ in range(args.update_epochs):
+                for indices in torch.randperm(len(batch["boards"])).tensor_split(args.num_minibatches):
+                    parts = losses(network.train(), {name: x[indices] for name, x in batch.items()}, args)
+                    network.zero_grad()
+                    parts["loss"].backward()
+                    nn.utils.clip_grad_norm_(network.parameters(), args.max_grad_norm)
+                    adam.step()
+                    muon.step()
+            run.log(parts)  # of the last minibatch
+        return run.summary or run.finish(games.episodes, evaluate(network, args, True), evaluate(network, args, False))
 
 
 @torch.no_grad()
-def evaluate(network: Network, args: Args) -> list["Episode"]:
-    """Play one fresh episode on each of eval_episodes copies, to its end or the cap, however long the others take."""
-    print(f"evaluating on {args.eval_episodes} episodes", flush=True)
-    games, rng = make_games(args, args.eval_episodes, stream=1)
-    while games.copies:
-        acting_logits, *_ = think(network, games.observe(), args)
-        _, done, _, _ = games.step(sample(acting_logits, rng))
-        if done.any():
-            games.retire(done)
-    return games.episodes
+def evaluate(network: Network, args: Args, greedy: bool) -> list[dict[str, float]]:
+    """Play fresh episodes in rounds, each to its end or the cap. If greedy, always take the likeliest action."""
+    episodes: list[dict[str, float]] = []
+    while missing := (args.eval_episodes or 256) - len(episodes):
+        games = Games(args, min(missing, 32), stream=1 + len(episodes))
+        while games.copies:
+            policy = think(network.eval(), games.observe(), args)[0].cpu()
+            _, dones, _ = games.step(policy.argmax(dim=-1, keepdim=True) if greedy else torch.multinomial(policy, 1))
+            games.copies = [game for game, done in zip(games.copies, dones.tolist()) if not done]
+        episodes += games.episodes
+        if not args.eval_episodes and sum(episode["length"] for episode in episodes) > 1_000_000:
+            break  # an agent that seldom dies would take too long
+    return episodes
 
 
-# ---- The optimiser ----
-# The algorithm ends above. From here on, all is machinery and housekeeping.
+# ---- The algorithm ends here. Below: Muon, the games, the run's identity and folder, and the command line. ----
+PROTOCOLS = {"standard": (0.1, True), "paper": (0.0, False)}  # the chance of a sticky action, and difficulty ramping
+LIBRARY = re.compile(r"-packages|/lib(64)?/python3|\\Lib\\|\Wbuilt-in\W|\Wfrozen[')]")  # where installed modules live
+FORESEEN = re.compile(r"^--|(OS|FloatingPoint|Import|Memory|wandb.*)Error|(allocate|of) memory|`nan`|loading state_d")
 
 
-class Optimizer:
-    """Muon (Jordan et al., 2024) on the hidden matrices and Adam on the head and biases, after clipping.
-
-    Written out because torch.optim.Muon works in bfloat16, which most CPUs are very slow at.
-    """
-
-    def __init__(self, network: nn.Module, args: Args) -> None:
-        self.args, self.weights, self.steps = args, dict(network.named_parameters()), 0
-        self.moments = {name: weight.new_zeros(2, *weight.shape) for name, weight in self.weights.items()}
-
-    @torch.no_grad()
-    def step(self, loss: Tensor, remaining: float) -> None:
-        self.steps += 1
-        gradients = torch.autograd.grad(loss, list(self.weights.values()), materialize_grads=True)
-        clip = (self.args.max_grad_norm / nn.utils.get_total_norm(gradients)).clamp(max=1)
-        for (name, weight), unclipped in zip(self.weights.items(), gradients):
-            gradient, (momentum, square) = unclipped * clip, self.moments[name]
-            momentum.lerp_(gradient, 0.1)
-            if self.args.muon and weight.ndim > 1 and "head" not in name:
-                gradient.lerp_(momentum, 0.9)  # Nesterov momentum
-                direction = orthogonalize(gradient if weight.ndim == 3 else gradient.flatten(1)[None])
-                weight.sub_(direction.view_as(weight), alpha=self.args.muon_learning_rate * remaining**2)
-            else:
-                size = (square.lerp_(gradient * gradient, 0.001) / (1 - 0.999**self.steps)).sqrt() + 1e-8
-                weight.addcdiv_(momentum, size, value=-self.args.learning_rate * remaining**2 / (1 - 0.9**self.steps))
-
-
-def orthogonalize(matrices: Tensor) -> Tensor:
-    """Bring the singular values of a stack of wide matrices towards 1: Newton-Schulz steps on their Gram matrices."""
-    gram = matrices @ matrices.mT
-    squared_norm = gram.diagonal(dim1=1, dim2=2).sum(dim=1)[:, None, None] + 1e-20
-    gram /= squared_norm
-    factors: list[Tensor] = []
-    for _ in range(3):
-        if factors:
-            gram = factors[-1] @ gram @ factors[-1]
-        factors.append(torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315))
-        factors[-1].diagonal(dim1=1, dim2=2).add_(3.4445)
-    return functools.reduce(torch.bmm, reversed(factors)) / squared_norm.sqrt() @ matrices
-
-
-compile_once = functools.cache(torch.compile)
-
-
-def compiled(function: Callable[..., Any], args: Args) -> Callable[..., Any]:
-    """The function itself, or with --compile its compiled form, which on CUDA replays a recorded graph."""
-    if not args.compile:
-        return function
-    torch.compiler.cudagraph_mark_step_begin()  # the last call's outputs may now be overwritten
-    return compile_once(function, mode="reduce-overhead" if args.device == "cuda" else "default")
-
-
-# ---- The games ----
-
-GAMES = {name.replace("_", ""): name for name in ("asterix", "breakout", "freeway", "seaquest", "space_invaders")}
-
-
-class Episode(NamedTuple):
-    global_step: int  # the steps of all copies when it ended
-    score: int
-    length: int
-    truncated: int  # 1 if the cap cut it off
+class Muon(torch.optim.Optimizer):
+    def step(self, closure: Any = None) -> Any:
+        """Momentum, orthogonalised (Jordan et al., 2024). torch's own Muon works in bfloat16, which is slow on CPUs."""
+        for weight in (weight for weight in self.param_groups[0]["params"] if weight.grad is not None):
+            momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight)).lerp_(weight.grad, 0.1)
+            x = F.normalize(weight.grad.lerp(momentum, 0.9).flatten(), dim=0).view(len(weight), -1)  # Nesterov's form
+            for _ in range(3):  # Newton-Schulz steps bring every singular value towards 1
+                gram = x @ x.T
+                x = 3.4445 * x + (2.0315 * gram @ gram - 4.7750 * gram) @ x
+            weight.detach().sub_(x.view_as(weight), alpha=self.param_groups[0]["lr"])
 
 
 class Games:
     """Copies of one official MinAtar game, stepped together. A copy whose episode ends starts the next at once."""
 
-    def __init__(self, args: Args, seeds: list[np.random.SeedSequence]) -> None:
-        from minatar import Environment  # slow: it brings in matplotlib
-
-        sticky, ramping = (0.1, True) if args.protocol == "standard" else (0.0, False)
-        self.copies = [Environment(args.env_id, sticky, ramping) for _ in seeds]
-        for game, seed in zip(self.copies, seeds):
-            game.seed(seed.generate_state(4))
+    def __init__(self, args: Args, num_copies: int, stream: int) -> None:
+        self.args, self.global_step, self.episodes = args, 0, list[dict[str, float]]()
+        self.copies = [minatar.Environment(args.env_id, *PROTOCOLS[args.protocol]) for _ in range(num_copies)]
+        for i, game in enumerate(self.copies):
+            game.seed(np.random.SeedSequence(args.seed, spawn_key=[stream, i]).generate_state(4))
             game.reset()  # the game it was built with came from an unseeded generator
-        self.action_set = np.array(self.copies[0].minimal_action_set())
-        self.num_channels, self.num_actions = self.copies[0].n_channels, len(self.action_set)
-        self.args, self.global_step = args, 0
-        self.returns, self.lengths = np.zeros((2, len(seeds)), dtype=int)
-        self.episodes: list[Episode] = []
+            game.score = game.length = 0
+        self.num_channels, self.action_set = game.n_channels, game.minimal_action_set()
 
-    def observe(self, copies: list[Any] | None = None) -> Tensor:
-        """What the network sees of each copy's board."""
-        boards = np.array([game.state() for game in copies or self.copies])
-        return torch.from_numpy(look(boards, self.args)).to(self.args.device)
+    def observe(self) -> Tensor:
+        return torch.from_numpy(np.array([game.state() for game in self.copies]).view(np.uint8)).to(self.args.device)
 
-    def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, Tensor | None]:
-        """The rewards, which episodes ended, which of those the cap cut off, and the final observations of these."""
-        outcomes = [game.act(action) for game, action in zip(self.copies, self.action_set[actions].tolist())]
-        rewards, terminated = map(np.array, zip(*outcomes))
+    def step(self, actions: Tensor) -> tuple[Tensor, Tensor, dict[int, Tensor]]:
+        """The rewards, which episodes ended, and the final board of each copy that the cap cut off."""
         self.global_step += len(self.copies)
-        self.returns += rewards
-        self.lengths += 1
-        capped = (self.lengths >= self.args.max_episode_steps) & ~terminated
-        final_seen = self.observe([self.copies[i] for i in capped.nonzero()[0]]) if capped.any() else None
-        done = terminated | capped
-        for i in done.nonzero()[0]:
-            self.episodes.append(Episode(self.global_step, int(self.returns[i]), int(self.lengths[i]), int(capped[i])))
-            self.returns[i] = self.lengths[i] = 0
-            self.copies[i].reset()
-        return rewards.astype(np.float32), done, capped, final_seen
+        rewards, dones, final_boards = np.zeros(len(actions), np.float32), np.zeros(len(actions), bool), {}
+        for i, (game, [action]) in enumerate(zip(self.copies, actions.tolist())):
+            reward, terminated = game.act(self.action_set[action])
+            rewards[i], game.score, game.length = reward, game.score + reward, game.length + 1
+            if terminated or game.length == self.args.max_episode_steps:
+                if not terminated:
+                    final_boards[i] = torch.tensor(game.state()[None], device=self.args.device)
+                episode = {"global_step": self.global_step, "return": round(float(game.score), 9)}
+                self.episodes.append(episode | {"length": game.length, "truncated": int(not terminated)})
+                dones[i], game.score, game.length = True, 0, 0
+                game.reset()
+        return torch.from_numpy(rewards).to(actions.device), torch.from_numpy(dones).to(actions.device), final_boards
 
-    def retire(self, which: np.ndarray) -> None:
-        self.copies = [game for game, retired in zip(self.copies, which) if not retired]
-        self.returns, self.lengths = self.returns[~which], self.lengths[~which]
+    def state_dict(self) -> str:  # JSON, which unlike a pickle runs no code when loaded
+        data = [(x.score, x.length, x.last_action, vars(x.env) | {"random": x.random.get_state()}) for x in self.copies]
+        return json.dumps([self.global_step, data], default=lambda array: array.tolist())
 
-    def dump(self) -> str:
-        """All that the games need to go on exactly, as JSON: unlike a pickle, it runs no code when loaded."""
-        copies = [(game.last_action, vars(game.env) | {"random": game.random.get_state()}) for game in self.copies]
-        return json.dumps([self.global_step, self.returns, self.lengths, copies], default=lambda x: x.tolist())
-
-    def restore(self, text: str) -> None:
-        self.global_step, self.returns[:], self.lengths[:], copies = json.loads(text)
-        for game, (last_action, state) in zip(self.copies, copies):
-            game.last_action = last_action
+    def load_state_dict(self, text: str) -> None:
+        self.global_step, data = json.loads(text)
+        for game, (game.score, game.length, game.last_action, state) in zip(self.copies, data):  # type: ignore
             game.random.set_state(tuple(state.pop("random")))
             for name, value in state.items():
                 setattr(game.env, name, np.array(value) if isinstance(getattr(game.env, name), np.ndarray) else value)
 
 
-def make_games(args: Args, num_copies: int, stream: int) -> tuple[Games, np.random.Generator]:
-    """Games and a generator for the agent, all on independent random streams. Training is stream 0, evaluation 1."""
-    agent_seed, *game_seeds = np.random.SeedSequence(args.seed, spawn_key=[stream]).spawn(num_copies + 1)
-    return Games(args, game_seeds), np.random.default_rng(agent_seed)
+def describe(thing: Any, seen: dict[int, Any], scope: dict[str, Any]) -> list[Any]:
+    """Live code as data to hash, so that patching it makes a new run: the user's in full, and a library's by name."""
+    if inspect.iscode(thing):
+        used = [scope.get(step.argval) for step in dis.get_instructions(thing) if step.opname == "LOAD_GLOBAL"]
+        return [thing.co_code, thing.co_names, *(describe(part, seen, scope) for part in [*thing.co_consts, *used])]
+    thing = inspect.unwrap(thing, stop=lambda x: not LIBRARY.search(repr(getattr(x, "__code__", ""))))  # torch's hooks
+    name, home = getattr(thing, "__name__", None), inspect.getmodule(thing)
+    label = name or re.sub(r" at 0x\w+", "", repr(thing.tolist() if isinstance(thing, Tensor | np.ndarray) else thing))
+    from_library = home != inspect.getmodule(Run) and LIBRARY.search(str(home))
+    if id(thing) in seen or thing is Run or (from_library and (name or not callable(thing))):  # a partial is followed
+        return [label]
+    seen[id(thing)], parts = thing, gc.get_referents(thing)
+    if inspect.isfunction(thing):
+        parts, scope = [thing.__code__, thing.__defaults__, thing.__kwdefaults__, thing.__closure__], thing.__globals__
+    elif inspect.ismodule(thing) or inspect.isclass(thing):
+        parts = [(key, part) for key, part in inspect.getmembers(thing) if key[:2] != "__" or inspect.isfunction(part)]
+    return [label, *(describe(part, seen, scope) for part in parts)]
 
 
-# ---- The run folder ----
-
-FORMAT_VERSION = 1
-CHECKPOINT_SECONDS = 20
-PLUMBING = ("runs_dir", "device", "threads", "compile", "track", "wandb_project_name", "wandb_entity")
-
-
-def experiment_settings(args: Args) -> dict[str, Any]:
-    """The settings that an experiment's runs share."""
-    return {k: v for k, v in asdict(args).items() if k not in ("env_id", "seed", "exp_name", *PLUMBING)}
-
-
-def run_folder(args: Args) -> Path:
-    identity = SOURCE + json.dumps(experiment_settings(args), default=str)
-    fingerprint = hashlib.sha256(identity.encode()).hexdigest()[:10]
-    return args.runs_dir.expanduser() / f"{args.env_id}__{quote(args.exp_name, safe='')}__{args.seed}__{fingerprint}"
+def make_config(args: Args, first_weights: dict[str, Tensor]) -> dict[str, Any]:
+    """Its fingerprint follows the settings and the code that will run, but not the code's comments or layout."""
+    text = re.sub(r'(?ms)^ *""".*?"""\n', "", ast.unparse(ast.parse(SOURCE))).replace('"', "'")
+    imports = ", ".join(re.findall(r"(?m)^ *(?:from|import) (.+?)(?: import .*)?$", text))
+    specs = {name: util.find_spec(top, __package__) for name, top in re.findall(r"(?:^|, )((\.|\w+)[\w.]*)", imports)}
+    modules = [import_module(x, __package__) for x, spec in specs.items() if spec and not LIBRARY.search(str(spec))]
+    patched = not SOURCE or describe(train, {}, {}) != AS_IMPORTED  # has Python replaced a part of this file?
+    code = hashlib.sha256(f"{text}{describe([modules, patched and train], {}, {})}".encode()).hexdigest()[:8]
+    settings = TypeAdapter(Args).dump_python(args) | {"init_from": [x.tolist() for x in first_weights.values()]}
+    config = {"format_version": 2, "script": NAME, "code": code, "patched": patched, "settings": vars(args)}
+    config["fingerprint"] = hashlib.sha256(f"{code}{settings}".encode()).hexdigest()[:10]
+    config["versions"] = {"python": sys.version} | {p: metadata.version(p) for p in ("torch", "numpy", "minatar")}
+    config["sticky_action_prob"], config["difficulty_ramping"] = PROTOCOLS[args.protocol]
+    return config | dict(changed=TypeAdapter(Args).dump_python(args, exclude_defaults=True), run_id=os.urandom(8).hex())
 
 
-def finished_summary(args: Args) -> dict[str, Any] | None:
-    path = run_folder(args) / "summary.json"
-    print(f"{path.parent} is already finished" if path.exists() else path.parent, flush=True)
-    return json.loads(path.read_bytes()) if path.exists() else None
+def mean(episodes: list[dict[str, Any]], key: str = "return") -> float | None:
+    return sum(float(episode[key]) for episode in episodes) / len(episodes) if episodes else None
 
 
-def mean(numbers: list[int]) -> float | None:
-    return sum(numbers) / len(numbers) if numbers else None
+def show(label: str, x: Any) -> None:
+    print(label, "no finished episode" if x is None else f"{x:.2f}" if isinstance(x, float) else x, flush=True)
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """A crash leaves the old file or the new one, never a part."""
-    with open(path.with_name("partial"), "wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(file.name, path)
+class Run(contextlib.ExitStack):
+    """A run's folder. Its checkpoint also holds the text of the other files, so they can always be written again."""
 
+    turn = threading.RLock()  # threads share torch's generator, so their runs take turns
 
-class Run:
-    """The records of a run in progress: its logs, checkpoint and summary."""
-
-    def __init__(self, args: Args, network: Network, optimizer: Optimizer, games: Games, rng: np.random.Generator):
-        self.args, self.network, self.optimizer, self.games, self.rng = args, network, optimizer, games, rng
-        self.folder, self.seconds = run_folder(args), 0.0
-        self.logs = {"episodes.csv": ["global_step,return,length,truncated\n"], "metrics.csv": []}
-        self.tracker: Any = None
+    def open(self, args: Args, state: dict[str, Any]) -> None:
+        self.args, self.state, self.games, self.seconds, self.summary = args, state, state["games"], 0.0, None
+        if args.init_from:
+            state["network"].load_state_dict(self.read(args.init_from.expanduser())["network"])
+        config = make_config(args, state["network"].state_dict() if args.init_from else {})
+        name = f"{args.env_id}__{quote(args.exp_name, safe='')}__{args.seed}__{config['fingerprint']}"
+        self.folder = args.runs_dir.expanduser() / name
+        self.enter_context(filelock.FileLock(self.folder / "lock", timeout=0))
+        self.files = {"config.json": json.dumps(config, indent=2, default=str), "script.py": SOURCE, "metrics.csv": ""}
+        self.files["episodes.csv"] = "global_step,return,length,truncated\n"
         if (self.folder / "checkpoint.pt").exists():
-            self.load(self.folder / "checkpoint.pt")
-        for name, lines in self.logs.items():  # this drops the rows that came after the checkpoint
-            write_atomically(self.folder / name, "".join(lines).encode())
-        self.returns = [int(row["return"]) for row in csv.DictReader(self.logs["episodes.csv"])]
-        self.save()
-
-    def save(self) -> None:
-        checkpoint = {
-            "network": copy.deepcopy(self.network).cpu().state_dict(),
-            "moments": {name: tensor.cpu() for name, tensor in self.optimizer.moments.items()},
-            "optimizer_steps": self.optimizer.steps,
-            "games": self.games.dump(),
-            "rng": self.rng.bit_generator.state,
-            "logs": {name: "".join(lines) for name, lines in self.logs.items()},
-            "seconds": self.seconds,
-        }
-        torch.save(checkpoint, buffer := io.BytesIO())
-        write_atomically(self.folder / "checkpoint.pt", buffer.getvalue())
-
-    def load(self, path: Path) -> None:
-        try:
-            checkpoint = torch.load(path, map_location=self.args.device, weights_only=True)
-        except Exception as error:
-            raise OSError(f"cannot read {path}: restore it, or delete it to start over") from error
-        self.network.load_state_dict(checkpoint["network"])
-        self.optimizer.moments, self.optimizer.steps = checkpoint["moments"], checkpoint["optimizer_steps"]
-        self.games.restore(checkpoint["games"])
-        self.rng.bit_generator.state, self.seconds = checkpoint["rng"], checkpoint["seconds"]
-        self.logs = {name: text.splitlines(keepends=True) for name, text in checkpoint["logs"].items()}
-        print(f"resuming at step {self.games.global_step:,}", flush=True)
+            checkpoint = self.read(self.folder)
+            for key, thing in state.items():
+                thing.load_state_dict(checkpoint[key])
+            self.files, self.seconds = checkpoint["files"], checkpoint["seconds"]
+            self.games.episodes = list(csv.DictReader(self.files["episodes.csv"].splitlines()))
+            torch.set_rng_state(checkpoint["generator"])
+            self.write(self.files)
+        with contextlib.suppress(OSError, ValueError):
+            self.summary = json.loads((self.folder / "summary.json").read_bytes())
+        print(self.folder, "is finished" if self.summary else f"starts at step {self.games.global_step:,}", flush=True)
+        if args.tensorboard and not self.summary:
+            writer = import_module("torch.utils.tensorboard").SummaryWriter
+            self.board = self.enter_context(writer(self.folder, purge_step=self.games.global_step + 1))
+        if args.track and not self.summary:
+            about = dict(id=json.loads(self.files["config.json"])["run_id"], name=name, config=args, resume="allow")
+            self.wandb = import_module("wandb").init(args.wandb_entity, args.wandb_project_name, self.folder, **about)
+            self.push(lambda error, *_: self.wandb.finish(exit_code=int(error not in (None, KeyboardInterrupt))))
+            self.wandb.define_metric("*", step_metric="global_step")
 
     def updates(self) -> Iterator[float]:
-        """Yield once for each update still to do. In between: show progress, checkpoint, and stop if asked to."""
-        batch_size = self.args.num_envs * self.args.num_steps
-        total, start = self.args.total_timesteps // batch_size * batch_size, self.games.global_step
-        bar = tqdm(total=total, initial=start, unit="step", unit_scale=True, disable=None)  # only on a terminal
-        with bar, deferred_signals() as signals:
-            self.clock = saved = time.perf_counter()
-            for step in range(start, total, batch_size):
-                yield 1 - step / total
-                status = f"Last {show(mean(self.returns[-100:]))}"
-                bar.set_postfix_str(status, refresh=False)
-                bar.update(batch_size)
-                if signals or self.games.global_step == total or self.clock - saved > CHECKPOINT_SECONDS:
-                    self.save()
-                    saved = self.clock
-                    if bar.disable:
-                        print(f"step {self.games.global_step:,} of {total:,}  {status}", flush=True)
-                    if signals:
-                        break
-        if signals:
-            print(f"stopped at step {self.games.global_step:,}: the same command goes on", file=sys.stderr)
-            sys.exit(128 + signals[0])
+        """Yield once for each update still to do, and keep snapshots and checkpoints in between."""
+        games, batch_size, saved = self.games, self.args.num_envs * self.args.num_steps, -np.inf
+        total = self.args.total_timesteps // batch_size * batch_size
+        while games.global_step < total and not self.summary:
+            self.started, self.logged_episodes = time.perf_counter(), len(games.episodes)
+            yield 1 - games.global_step / total
+            if self.args.save_every and games.global_step % self.args.save_every < batch_size:
+                self.write({f"snapshot-{games.global_step}.pt": {"network": self.state["network"].state_dict()}})
+            if games.global_step == total or self.started - saved > 20:  # seconds
+                checkpoint, saved = {name: thing.state_dict() for name, thing in self.state.items()}, self.started
+                checkpoint |= {"files": self.files, "seconds": self.seconds, "generator": torch.get_rng_state()}
+                self.write({"checkpoint.pt": checkpoint} | self.files)
+                show(f"step {games.global_step:,} of {total:,}, last", mean(games.episodes[-100:]))
 
-    def log(self, metrics: dict[str, float]) -> None:
-        """Record an update and the episodes that ended in it. A dead network stops here, before it is checkpointed."""
-        sizes = [weight.detach().norm().item() for weight in self.network.parameters()]
-        if not all(map(math.isfinite, [*metrics.values(), *sizes])):
-            raise FloatingPointError(f"a loss or weight is not finite at step {self.games.global_step:,}")
-        episodes, self.games.episodes = self.games.episodes, []
-        self.returns += [episode.score for episode in episodes]
-        started, self.clock = self.clock, time.perf_counter()
-        self.seconds += self.clock - started
-        row = {
-            "global_step": self.games.global_step,
-            "seconds": round(self.seconds, 3),
-            "charts/SPS": round(self.games.global_step / self.seconds),
-            "charts/episodic_return": mean([episode.score for episode in episodes]),
-            "charts/episodic_length": mean([episode.length for episode in episodes]),
-        } | {f"losses/{name}": float(f"{value:.6g}") for name, value in metrics.items()}
-        self.append("metrics.csv", [row.values()] if self.logs["metrics.csv"] else [row.keys(), row.values()])
-        self.append("episodes.csv", episodes)
-        if self.tracker:
-            self.tracker.log({name: value for name, value in row.items() if value is not None})
+    def log(self, losses: dict[str, Tensor]) -> None:
+        step, episodes = self.games.global_step, self.games.episodes[self.logged_episodes :]
+        if not all(x.isfinite().all() for x in [*losses.values(), *self.state["network"].parameters()]):
+            raise FloatingPointError(f"a loss or weight is not finite at step {step:,}")  # before it is checkpointed
+        self.seconds += time.perf_counter() - self.started
+        row = {"global_step": step, "seconds": round(self.seconds, 3), "charts/SPS": round(step / self.seconds)}
+        row |= {f"charts/episodic_{name}": mean(episodes, name) for name in ("return", "length")}
+        row |= {f"losses/{name}": loss.item() for name, loss in losses.items()}
+        for name, rows in [("metrics.csv", [row]), ("episodes.csv", episodes)]:
+            lines = [",".join("" if x is None else f"{x:.15g}" for x in cells.values()) + "\n" for cells in rows]
+            self.files[name] = (self.files[name] or ",".join(row) + "\n") + "".join(lines)
+        for name in [name for name in row if self.args.tensorboard and row[name] is not None]:
+            self.board.add_scalar(name, row[name], step)
+        if self.args.track:
+            self.wandb.log(row)
 
-    def append(self, name: str, rows: Iterable[Iterable[Any]]) -> None:
-        lines = [",".join("" if cell is None else str(cell) for cell in row) + "\n" for row in rows]
-        self.logs[name] += lines
-        with open(self.folder / name, "a", encoding="utf-8", newline="") as file:
-            file.writelines(lines)
-
-    def finish(self, evaluation: list[Episode]) -> dict[str, Any]:
-        summary = {
-            "global_step": self.games.global_step,
-            "overall": mean(self.returns),
-            "last": mean(self.returns[-100:]),
-            "eval": mean([episode.score for episode in evaluation]),
-            "episodes": len(self.returns),
-            "capped_episodes": sum(int(row["truncated"]) for row in csv.DictReader(self.logs["episodes.csv"])),
-            "eval_episodes": len(evaluation),
-            "eval_capped_episodes": sum(episode.truncated for episode in evaluation),
-            "protocol": self.args.protocol,
-            "seconds": round(self.seconds, 3),
-        }
-        if self.tracker:
-            self.tracker.summary.update(summary)
-        write_atomically(self.folder / "summary.json", json.dumps(summary, indent=2).encode())
+    def finish(self, played: list[dict], greedy: list[dict], sampled: list[dict]) -> dict[str, Any]:
+        summary = {"global_step": self.games.global_step, "protocol": self.args.protocol, "seconds": self.seconds}
+        for prefix, episodes in [("", played), ("eval_", greedy), ("eval_sampled_", sampled)]:
+            summary[f"{prefix}episodes"] = len(episodes)
+            summary[f"{prefix}capped_episodes"] = sum(int(episode["truncated"]) for episode in episodes)
+        summary |= dict(overall=mean(played), last=mean(played[-100:]), eval=mean(greedy), eval_sampled=mean(sampled))
+        if self.args.track:
+            self.wandb.summary.update(summary)
+        self.write({"summary.json": json.dumps(summary, indent=2)})
         return summary
 
+    def write(self, files: dict[str, Any]) -> None:
+        """Write text, or tensors as CPU tensors. A crash leaves the old file or the new one, never a part."""
+        for name, content in torch.utils._pytree.tree_map_only(Tensor, Tensor.cpu, files).items():
+            with open(self.folder / "partial", "wb") as file:
+                file.write(content.encode()) if isinstance(content, str) else torch.save(content, file)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(file.name, self.folder / name)
 
-@contextlib.contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Note Ctrl-C and SIGTERM in a list, so that they cannot stop an update half way."""
-    signals: list[int] = []
-    with contextlib.ExitStack() as restore:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            restore.callback(signal.signal, number, signal.signal(number, lambda received, _: signals.append(received)))
-        yield signals
-
-
-@contextlib.contextmanager
-def open_run(args: Args, *learner: Any) -> Iterator[Run]:
-    """Lock the run's folder, describe the run there if it is new, and connect it to wandb if asked."""
-    folder = run_folder(args)
-    folder.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder / "lock", timeout=0), contextlib.ExitStack() as tracking:
-        if not (folder / "config.json").exists():
-            defaults = experiment_settings(Args())
-            config = {
-                "format_version": FORMAT_VERSION,
-                "script": Path(__file__).stem,
-                "fingerprint": folder.name.rpartition("__")[2],
-                "run_id": uuid.uuid4().hex,
-                "settings": asdict(args),
-                "changed": {k: v for k, v in experiment_settings(args).items() if v != defaults[k]},
-                "versions": {"python": sys.version.split()[0]} | {p: version(p) for p in ("torch", "numpy", "minatar")},
-            }
-            write_atomically(folder / "script.py", SOURCE.encode())
-            write_atomically(folder / "config.json", json.dumps(config, indent=2, default=str).encode())
-        run = Run(args, *learner)
-        if args.track:
-            run.tracker = tracking.enter_context(start_wandb(args, folder))
-        yield run
-
-
-def start_wandb(args: Args, folder: Path) -> Any:
-    config = json.loads((folder / "config.json").read_bytes())
-    try:
-        import wandb
-
-        identity = {"id": config["run_id"], "name": folder.name, "config": config["settings"]}
-        tracker = wandb.init(args.wandb_entity, args.wandb_project_name, dir=folder, resume="allow", **identity)
-    except Exception as error:
-        raise UsageError(f"--track needs wandb, with a login or WANDB_MODE=offline: {error}") from error
-    tracker.define_metric("*", step_metric="global_step")
-    return tracker
-
-
-# ---- The command line ----
-
-LIMITS = {
-    (0, 2**32 - 1): "seed",
-    (1, 10**12): "total_timesteps max_episode_steps",
-    (1, 8192): "num_envs num_steps num_minibatches update_epochs eval_episodes",
-    (0, 8192): "early_epochs",
-    (1, 256): "threads",
-    (0, 0.99999): "gamma",
-    (0, 1): "td_lambda gae_lambda epsilon_start epsilon_end exploration_fraction",
-    (1e-9, 1): "learning_rate muon_learning_rate reward_learning_rate clip_coef",
-    (0, 10**6): "eta feature_coef kl_coef vf_coef adv_coef ent_coef",
-    (1, 1000): "final_boost",
-    (1e-9, 10**9): "max_grad_norm",
-}
-MAX_BATCH_SIZE = 2**18
-
-
-class UsageError(ValueError):
-    """Settings that cannot be run."""
+    def read(self, path: Path) -> dict[str, Any]:
+        path = path / "checkpoint.pt" if path.is_dir() else path
+        with contextlib.suppress(OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile):
+            if not zipfile.ZipFile(path).testzip():  # torch itself does not look at the checksums
+                return torch.load(path, map_location="cpu", weights_only=True)
+        raise OSError(f"{path} is missing or damaged: restore it from a copy, or remove it")
 
 
 def checked(args: Args) -> Args:
-    """The settings with whole numbers and the game's name made regular, or a refusal that names the flag at fault."""
-    args = replace(args)
-    for field in fields(args):
-        flag, value = f"--{field.name.replace('_', '-')}", getattr(args, field.name)
-        for (low, high), names in LIMITS.items():
-            if field.name in names.split() and not low <= value <= high:
-                raise UsageError(f"{flag} must be from {low:,} to {high:,}, not {value:,.15g}")
-        if field.type is int and value % 1:
-            raise UsageError(f"{flag} must be a whole number, not {value}")
-        if field.type in (int, float):
-            setattr(args, field.name, field.type(value))
-    batch_size = args.num_envs * args.num_steps
-    for wrong, cause in [
-        (batch_size > MAX_BATCH_SIZE, f"over the limit of {MAX_BATCH_SIZE:,}"),
-        (batch_size > args.total_timesteps, "more than --total-timesteps"),
-        (batch_size < getattr(args, "num_minibatches", 1), "fewer than --num-minibatches"),
-    ]:
-        if wrong:
-            raise UsageError(f"--num-envs x --num-steps is a batch of {batch_size:,} steps, {cause}")
-    if not (args.exp_name.isprintable() and 0 < len(quote(args.exp_name, safe="")) <= 100):
-        raise UsageError("--exp-name must be 1 to 100 printable characters, fewer if they are not letters or digits")
-
-    name = re.sub(r"^minatar/|[-_\s]|v1$", "", args.env_id.strip().lower())
-    if name.endswith("v0"):
-        raise UsageError("--env-id: -v0 means all six actions, and these scripts use the minimal set, as -v1 does")
-    if name not in GAMES:
-        raise UsageError(f"--env-id: no game {args.env_id!r}; choose from {', '.join(GAMES.values())}")
-    return replace(args, env_id=GAMES[name])
-
-
-def prepare(args: Args) -> Args:
-    """Check the settings, choose the device and set torch up."""
-    args = checked(args)
-    if args.device == "auto":
-        args = replace(args, device="cuda" if torch.cuda.is_available() else "cpu")
+    """The settings made regular, or a refusal that names the flag at fault."""
+    args = TypeAdapter(Args).validate_python(vars(args))
+    args.env_id = re.sub(r"^minatar/|[-_\s]|v1$", "", args.env_id.strip().lower()).replace("spacei", "space_i")
+    args.device = ("cuda" if torch.cuda.is_available() else "cpu") if args.device == "auto" else args.device
+    if args.env_id not in (games := ("asterix", "breakout", "freeway", "seaquest", "space_invaders")):
+        raise ValueError(f"--env-id must be one of {', '.join(games)}; and not -v0, which means all six actions")
+    if not vars(args).get("num_minibatches", 1) <= args.num_envs * args.num_steps <= min(args.total_timesteps, 2**18):
+        raise ValueError("--num-envs x --num-steps must be from --num-minibatches to min(--total-timesteps, 262,144)")
     if not getattr(torch, args.device).is_available():
-        raise UsageError(f"--device {args.device}: torch finds no such device here")
-    torch.manual_seed(args.seed)
-    torch.set_num_threads(args.threads)
-    torch.set_flush_denormal(True)  # the momentum of idle units decays into numbers that some CPUs are slow at
-    torch.empty(30 << 20, dtype=torch.uint8)  # once it has freed a big block, glibc keeps freed memory for reuse
-    try:
-        compiled(torch.relu, args)(torch.ones(2, device=args.device))
-    except RuntimeError as error:
-        raise UsageError(f"--compile does not work here: {error}") from error
+        raise ValueError(f"--device {args.device}: torch finds no such device here")
     return args
 
 
-def parse_number(words: list[str]) -> float:
-    """Whole numbers go through float, so that 1e7 is one. checked() refuses the rest."""
-    number = float(words[0])
-    return int(number) if number.is_integer() else number
-
-
-def parse_args(argv: list[str] | None = None) -> Args:
-    registry = ConstructorRegistry()
-    spec = PrimitiveConstructorSpec(1, "INT", parse_number, lambda _: True, lambda n: [str(n)])
-    registry.primitive_rule(lambda field: spec if field.type is int else None)
-    return tyro.cli(Args, args=argv, description=__doc__, registry=registry)
-
-
-def show(score: float | None) -> str:
-    return "no finished episode" if score is None else f"{score:.2f}"
-
-
 def main() -> None:
+    words = [re.sub(r"^(--[\w-]+)=True$", r"\1", re.sub(r"^--([\w-]+)=False$", r"--no-\1", x)) for x in sys.argv[1:]]
+    whole = PrimitiveConstructorSpec(1, "INT", lambda text: float(*text), lambda _: True, lambda number: [str(number)])
+    (registry := ConstructorRegistry()).primitive_rule(lambda flag: whole if flag.type is int else None)  # reads 1e7
     try:
-        summary = train(parse_args())
+        for name, value in train(tyro.cli(Args, args=words, description=__doc__, registry=registry)).items():
+            show(f"{name:29}", value)
     except KeyboardInterrupt:
         print("stopped: the same command goes on", file=sys.stderr)
         sys.exit(130)
+    except BrokenPipeError:
+        os._exit(141)
     except filelock.Timeout as error:
-        sys.exit(f"error: another process is already running {Path(error.lock_file).parent}")
-    except (UsageError, OSError, FloatingPointError) as error:
-        print(f"error: {error}".splitlines()[0], file=sys.stderr)
-        sys.exit(2 if isinstance(error, UsageError) else 1)
-    shown = summary | {name: show(summary[name]) for name in ("overall", "last", "eval")}
-    print("{global_step:,} steps on the {protocol} protocol, in {seconds:.0f} s".format(**summary))
-    print("Overall  {overall}  ({episodes:,} episodes, {capped_episodes} capped)\nLast     {last}".format(**shown))
-    print("Eval     {eval}  ({eval_episodes} episodes, {eval_capped_episodes} capped)".format(**shown))
+        sys.exit(f"error: another process is already running this; if none is, delete {error.lock_file}")
+    except Exception as error:
+        cause = " ".join(str(error.__context__ if "inline_container" in str(error) else error).split())[:300]
+        if isinstance(error, ValidationError):
+            cause = "--{loc[0]}: {msg}".format(**error.errors()[0]).replace("_", "-")
+        if not FORESEEN.search(f"{cause} {type(error).mro()}"):  # bad flags, files, numbers or a lack of memory
+            raise  # a bug deserves its traceback
+        print(f"error: {cause or repr(error)}", file=sys.stderr)
+        sys.exit(2 if cause.startswith("--") else 1)
 
 
-if __name__ == "__main__":
+AS_IMPORTED = describe(train, {}, {})
+if __name__ == "__main__" and "kernel_launcher" not in sys.argv[0]:  # in a notebook, call train(Args(...)) yourself
     main()

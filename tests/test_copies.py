@@ -1,4 +1,4 @@
-"""The scripts repeat their common sections on purpose. These tests keep the copies identical."""
+"""The scripts repeat their common parts on purpose. These tests keep the copies identical, short and standalone."""
 
 import ast
 import difflib
@@ -10,60 +10,62 @@ import tomllib
 import pytest
 from helpers import SCRIPTS, TINY, flags, over, start
 
-import ppo_baseline
 import rs_npg
 import rs_signpg
-import sarsa_baseline
 
-OWN_SECTIONS = {
-    rs_npg: {"The improvement operator"},
-    ppo_baseline: {"Acting", "Learning"},
-    sarsa_baseline: {"The action values", "Acting", "Learning"},
+BANNER = "# ---- The algorithm ends here."
+SHARED = {  # from where, to where
+    "the header": ("# /// script", '"""'),
+    "the imports and the run's flags": ("\nimport ", "the team for --track"),
+    "the optimisers' flags": ("    muon: bool", "\n\n"),
+    "the trunks": ("class PooledTrunk", "        self.head"),
+    "the set-up": ("def train(", "fused=True)"),
+    "the step sizes": ("        for remaining in", "muon_learning_rate * remaining**2"),
+    "evaluation and the housekeeping": ("        return run.summary", "    main()\n"),
 }
 
 
-def sections(script):
-    top, *rest = re.split(r"(?m)^# ---- (.+) ----$", script.SOURCE)
-    common_top = top[top.index("\nimport ") : top.index("# The algorithm")]
-    return {"Header": top[: top.index('"""')], "Imports and flags": common_top} | dict(zip(rest[::2], rest[1::2]))
+def assert_same(ours, theirs, name):
+    if difference := "".join(difflib.unified_diff(ours.splitlines(True), theirs.splitlines(True), "rs_signpg", name)):
+        pytest.fail(f"the copies differ:\n{difference}", pytrace=False)
 
 
-@over(list(OWN_SECTIONS))
-def test_shared_sections_are_identical(script):
-    main, other = sections(rs_signpg), sections(script)
-    for name in other.keys() - OWN_SECTIONS[script]:
-        lines = [text.splitlines(keepends=True) for text in (main[name], other[name])]
-        if difference := "".join(difflib.unified_diff(*lines, "rs_signpg.py", f"{script.__name__}.py")):
-            pytest.fail(f"the section {name!r} differs:\n{difference}", pytrace=False)
+@over(SCRIPTS[1:])
+@pytest.mark.parametrize("part", SHARED)
+def test_shared_parts_are_identical(script, part):
+    pattern = "(?s){}.*?{}".format(*map(re.escape, SHARED[part]))
+    assert_same(*(re.search(pattern, s.SOURCE)[0] for s in (rs_signpg, script)), script.__name__)
 
 
-def test_the_two_rs_scripts_have_the_same_flags_and_sections():
-    assert list(vars(rs_npg.Args())) == list(vars(rs_signpg.Args()))
-    assert list(sections(rs_npg)) == list(sections(rs_signpg))
+def test_the_two_rs_scripts_differ_only_in_docstring_defaults_and_operator():
+    def rest(source):
+        source = re.sub(r'(?s)""".*?"""', "", source, count=1)
+        source = re.sub(r"(?m)^(    \w+: .* = )[\d.]+  #", r"\1#", source)
+        return re.sub(r"(?s)def improve.*?\n\n", "", source).replace("args.eta, args.gamma)", "args.eta)")
 
-
-@over(SCRIPTS)
-def test_the_header_lists_every_package_that_is_imported(script):
-    header = tomllib.loads("\n".join(line[2:] for line in sections(script)["Header"].splitlines()[1:-1]))
-    nodes = list(ast.walk(ast.parse(script.SOURCE)))
-    imported = {node.names[0].name for node in nodes if isinstance(node, ast.Import)}
-    imported |= {node.module.split(".")[0] for node in nodes if isinstance(node, ast.ImportFrom)}
-    listed = {re.split("[=>]", requirement)[0] for requirement in header["dependencies"]}
-    assert imported - sys.stdlib_module_names - {"wandb"} == listed
+    assert_same(rest(rs_signpg.SOURCE), rest(rs_npg.SOURCE), "rs_npg")
 
 
 @over(SCRIPTS)
-def test_a_script_runs_alone_with_plain_output_and_without_wandb(script, tmp_path):
-    shutil.copy(script.__file__, tmp_path / "mine.py")
-    (tmp_path / "wandb.py").write_text("raise SystemExit('wandb was imported')")
-    process = start("mine.py", *flags(**TINY), cwd=tmp_path)
+def test_a_script_keeps_to_its_line_budget(script):
+    assert script.SOURCE.count("\n") <= 480 and script.SOURCE[: script.SOURCE.index(BANNER)].count("\n") <= 250
+
+
+def test_the_header_lists_every_package_that_is_imported():
+    source = rs_signpg.SOURCE
+    header = tomllib.loads("\n".join(line[2:] for line in source.splitlines()[1:3]))
+    nodes = list(ast.walk(ast.parse(source)))
+    imported = [node.names[0].name for node in nodes if isinstance(node, ast.Import)]
+    imported += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    packages = {name.split(".")[0] for name in imported} | set(re.findall(r'import_module\("[\w.]*?(\w+)"', source))
+    assert packages - sys.stdlib_module_names == {re.split("[=>]", name)[0] for name in header["dependencies"]}
+
+
+def test_a_script_runs_alone_with_plain_output_and_without_the_trackers(tmp_path):
+    shutil.copy(rs_signpg.__file__, tmp_path / "mine.py")
+    process = start("-X", "importtime", "mine.py", *flags(**TINY), cwd=tmp_path)
     out, err = process.communicate()
-    assert (process.returncode, err) == (0, "")
-    assert [line.split()[0] for line in out.splitlines()[-3:]] == ["Overall", "Last", "Eval"]
-    assert len(out.splitlines()) == 7
-    assert len(list(tmp_path.glob("runs/asterix__mine__1__*/summary.json"))) == 1
-
-
-def test_help_does_not_wait_for_torch():
-    out, err = start("-X", "importtime", "rs_signpg.py", "--help").communicate()
-    assert "step size of the improvement" in out and "tyro" in err and " torch" not in err
+    assert process.returncode == 0 and all(line.startswith("import time:") for line in err.splitlines())
+    assert not re.search(r"\| +(wandb|tensorboard)\b", err)
+    assert [line.split()[0] for line in out.splitlines()[-4:]] == ["overall", "last", "eval", "eval_sampled"]
+    assert "\r" not in out and len(list(tmp_path.glob("runs/asterix__mine__1__*/summary.json"))) == 1

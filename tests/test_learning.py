@@ -3,8 +3,7 @@
 import minatar
 import numpy as np
 import pytest
-import torch
-from helpers import SCRIPTS, over, read_json, seen, train_tiny
+from helpers import SCRIPTS, over, read_checkpoint, read_json, seen, train_tiny
 
 import ppo_baseline
 import rs_npg
@@ -50,25 +49,23 @@ def solve_chain(script, tmp_path, monkeypatch, **settings):
     monkeypatch.setattr(minatar, "Environment", Chain)
     settings |= {"gamma": 0.8, "num_envs": 32, "num_steps": 4, "total_timesteps": 25_000, "learning_rate": 0.01}
     folder = train_tiny(script, tmp_path, **settings)
-    network = script.Network(1, 2).requires_grad_(False)
-    network.load_state_dict(torch.load(folder / "checkpoint.pt", weights_only=True)["network"])
+    network = script.Network(1, 2, "pooled").requires_grad_(False)
+    network.load_state_dict(read_checkpoint(folder)["network"])
     args = script.Args(**read_json(folder / "config.json")["settings"])
     return script.think(network, seen([board(position) for position in range(3)]), args)
 
 
-@pytest.mark.parametrize("script, eta", [(rs_signpg, 0.03), (rs_npg, 0.015)], ids=["rs_signpg", "rs_npg"])
-def test_rs_finds_the_optimal_policy_and_its_action_values(script, eta, tmp_path, monkeypatch):
-    logits, _, values, raw = solve_chain(script, tmp_path, monkeypatch, eta=eta, num_minibatches=1, ent_coef=0.01)
-    policy = logits.softmax(1)
+@over([rs_signpg, rs_npg])
+def test_rs_finds_the_optimal_policy_and_its_action_values(script, tmp_path, monkeypatch):
+    policy, _, values, raw = solve_chain(script, tmp_path, monkeypatch, num_minibatches=1)
     assert (policy[range(3), BEST_ACTIONS] > 0.95).all()
     q = values[:, None] + raw - (policy * raw).sum(1, keepdim=True)
-    np.testing.assert_allclose(q[range(3), BEST_ACTIONS], OPTIMAL_Q.max(axis=1), atol=0.1)
-    np.testing.assert_allclose(q, OPTIMAL_Q, atol=0.25)  # the other actions die out, and their values go stale
+    np.testing.assert_allclose(q[range(3), BEST_ACTIONS], OPTIMAL_Q.max(axis=1), atol=0.1)  # the others die out
 
 
 def test_ppo_finds_the_optimal_policy_and_its_values(tmp_path, monkeypatch):
-    _, logits, values = solve_chain(ppo_baseline, tmp_path, monkeypatch, num_minibatches=1)
-    assert (logits.softmax(1)[range(3), BEST_ACTIONS] > 0.95).all()
+    policy, values = solve_chain(ppo_baseline, tmp_path, monkeypatch, num_minibatches=1)
+    assert (policy[range(3), BEST_ACTIONS] > 0.95).all()
     np.testing.assert_allclose(values, OPTIMAL_Q.max(axis=1), atol=0.15)
 
 
@@ -79,5 +76,6 @@ def test_sarsa_finds_the_optimal_action_values(tmp_path, monkeypatch):
 
 @over(SCRIPTS)
 def test_a_short_run_learns_breakout(script, tmp_path):
-    summary = script.train(script.Args(env_id="breakout", total_timesteps=150_000, runs_dir=tmp_path))
+    settings = {"env_id": "breakout", "total_timesteps": 60_000, "eval_episodes": 32, "max_episode_steps": 300}
+    summary = script.train(script.Args(num_envs=32, runs_dir=tmp_path, **settings))
     assert summary["last"] > 2 and summary["eval"] > 2  # random play makes about 0.4

@@ -1,13 +1,15 @@
 """The scripts' equations, against references that share no code with them."""
 
 import copy
-import math
+import re
 
 import numpy as np
 import pytest
 import torch
-from helpers import over, seen
-from scipy.special import rel_entr, softmax
+from helpers import TINY, flags, over, read_checkpoint, read_csv, seen, train_tiny
+from minatar import Environment
+from scipy.signal import correlate
+from scipy.special import logsumexp, rel_entr, softmax
 
 import ppo_baseline
 import rs_npg
@@ -17,134 +19,170 @@ RS = [rs_signpg, rs_npg]
 
 
 def random_boards(count, channels=4):
-    return (torch.rand(count, 10, 10, channels) < 0.1).numpy()
+    return torch.rand(count, 10, 10, channels) < 0.1
 
 
-def opinionated_network(script, channels=4, actions=5):
-    network = script.Network(channels, actions)
+def opinionated_network(script, actions=5, spread=1.0):
+    network = script.Network(4, actions, "pooled")
     torch.nn.init.normal_(network.head.weight, std=1.0)
+    network.spread = torch.tensor(spread)
     return network
 
 
-def test_npg_step_is_the_closed_form():
-    logits, advantages = torch.randn(2, 50, 6, dtype=torch.float64)
-    weights = softmax(logits.numpy(), axis=1) * np.exp(0.03 * advantages.numpy() / (1 - 0.9))
-    improved = rs_npg.improve(logits, advantages, rs_npg.Args(eta=0.03, gamma=0.9))
-    np.testing.assert_allclose(improved.softmax(1), weights / weights.sum(axis=1, keepdims=True))
+def outputs(network, boards):
+    return [x.detach().double().numpy() for x in network(boards)]
 
 
-def test_signpg_moves_each_logit_by_eta_whatever_the_scale():
-    improved = rs_signpg.improve(torch.ones(4), torch.tensor([1e-9, -50.0, 0.0, 3.0]), rs_signpg.Args(eta=0.25))
-    assert improved.tolist() == [1.25, 0.75, 1.0, 1.25]
+def papers_policy(script, logits, q, eta, gamma):
+    """pi', from the paper's equations, for one state."""
+    advantages = q - softmax(logits) @ q
+    return softmax(logits + (eta * np.sign(advantages) if script is rs_signpg else eta / (1 - gamma) * advantages))
+
+
+def spy(monkeypatch, owner, name):
+    """Record each call's inputs, as they were then, and its result."""
+    calls, function = [], getattr(owner, name)
+
+    def recorded(*inputs):
+        calls.append([copy.deepcopy(inputs)])
+        calls[-1].append(function(*inputs))
+        return calls[-1][1]
+
+    monkeypatch.setattr(owner, name, recorded)
+    return calls
 
 
 @over(RS)
-@pytest.mark.parametrize("eta", [0.001, 0.05, 3.0])
+def test_with_the_docstrings_command_the_actions_loss_and_optimiser_are_the_papers(
+    script, command, tmp_path, monkeypatch
+):
+    off = re.search(r"python \S+ (.*)", script.__doc__)[1].split()
+    settings = {"eta": 0.3, "gamma": 0.9, "vf_coef": 0.4, "feature_coef": 0.2, "kl_coef": 0.7, "num_minibatches": 1}
+    losses, draws = spy(monkeypatch, script, "losses"), spy(monkeypatch, torch, "multinomial")
+    assert command(script, *off, *flags(**TINY | settings, runs_dir=tmp_path))[0] == 0 and len(losses) == 4
+
+    twin = copy.deepcopy(losses[0][0][0])
+    adam = torch.optim.Adam(twin.parameters())
+    for update, ((network, batch, args), parts) in enumerate(losses):  # one minibatch: the weights that acted
+        logits, values, raw, features = outputs(network, batch["boards"])
+        improved = np.array([papers_policy(script, x, q, 0.3, 0.9) for x, q in zip(logits, raw)])
+        drawn_from = torch.cat([policy for (policy, _), _ in draws[16 * update :][:16]])
+        np.testing.assert_allclose(np.sort(drawn_from, axis=0), np.sort(improved, axis=0), rtol=1e-4)
+        q = values[:, None] + raw - (improved * raw).sum(axis=1, keepdims=True)
+        expected = 0.4 * np.mean((q[range(64), batch["actions"][:, 0]] - batch["targets"].numpy()) ** 2) / 2
+        expected += 0.2 * logsumexp((features**2).sum(axis=1))
+        expected += 0.7 * rel_entr(improved, softmax(logits, axis=1)).sum(axis=1).mean()
+        assert parts["loss"].item() == pytest.approx(expected, rel=1e-4)
+
+        twin.load_state_dict(network.state_dict())
+        adam.param_groups[0]["lr"] = 0.004 * (1 - update / 4) ** 2
+        adam.zero_grad()
+        monkeypatch.undo()
+        script.losses(twin, batch, args)["loss"].backward()
+        torch.nn.utils.clip_grad_norm_(twin.parameters(), 1.0)
+        adam.step()
+    torch.testing.assert_close(read_checkpoint(next(tmp_path.iterdir()))["network"], twin.state_dict())
+
+
+def test_signpg_moves_each_logit_by_eta_whatever_the_scale():
+    assert rs_signpg.improve(torch.ones(4), torch.tensor([1e-9, -50.0, 0.0, 3.0]), 0.25).tolist() == [
+        1.25,
+        0.75,
+        1,
+        1.25,
+    ]
+
+
+@over(RS)
+@pytest.mark.parametrize("eta", [0.01, 3.0])
 def test_the_improved_policy_has_a_positive_expected_advantage(script, eta):
-    logits, q = 2 * torch.randn(2, 1000, 5, dtype=torch.float64)
-    advantages = script.centre(q, logits.softmax(1))
-    np.testing.assert_allclose((softmax(logits.numpy(), axis=1) * advantages.numpy()).sum(axis=1), 0, atol=1e-12)
-    np.testing.assert_allclose(np.diff(advantages), np.diff(q), atol=1e-12)
-    assert ((script.improve(logits, advantages, script.Args(eta=eta)).softmax(1) * advantages).sum(1) > 0).all()
+    network, boards = opinionated_network(script, spread=0.3), random_boards(500)
+    logits, _, raw, _ = outputs(network, boards)
+    improved = script.think(network, boards, script.Args(eta=eta))[1].detach().numpy()
+    assert (((improved - softmax(logits, axis=1)) * raw).sum(axis=1) > 0).all()
+
+
+@over(RS)
+def test_the_soft_advantage_is_that_of_the_entropy_regularised_objective_in_units_of_the_spread(script):
+    network, boards = opinionated_network(script, spread=0.5), random_boards(50)
+    logits, _, raw, _ = outputs(network, boards)
+    soft_q = raw / 0.5 - 0.7 * np.log(softmax(logits, axis=1))
+    expected = [papers_policy(script, x, q, 0.2, 0.9) for x, q in zip(logits, soft_q)]
+    improved = script.think(network, boards, script.Args(eta=0.2, gamma=0.9), 0.7)[1]
+    np.testing.assert_allclose(improved.detach(), expected, rtol=1e-4)
 
 
 @over(RS)
 @pytest.mark.parametrize("improved_sampling", [True, False])
-def test_actions_are_drawn_from_the_improved_policy(script, improved_sampling):
+def test_the_games_get_actions_drawn_from_the_improved_policy(script, improved_sampling, monkeypatch):
     # Q = (1, 0.501, 0) and pi favours the first action, so the second is above the plain mean but below pi's.
     args = script.Args(env_id="breakout", eta=1.0, gamma=0.5, improved_sampling=improved_sampling, num_steps=64)
-    network = script.Network(4, 3)
+    network, taken = script.Network(4, 3, "pooled"), []
     network.head.weight.data.zero_()
-    network.head.bias.data = torch.tensor([2.0, 0, 0, 0, 10, 5.01, 0])
-    batch = script.rollout(network, *script.make_games(args, 128, 0), 1.0, args)
+    network.head.bias.data = torch.tensor([2.0, 0, 0, 0, 1 / 0.3, 0.501 / 0.3, 0])
+    monkeypatch.setattr(Environment, "act", lambda _, action: taken.append(action) or (0, False))
+    batch = script.rollout(network, script.Games(args, 128, 0), 0.0, args)
     improved = softmax(np.array([2, 0, 0]) + ([1, -1, -1] if script is rs_signpg else [2, 1.002, 0]))
     expected = improved if improved_sampling else softmax([2, 0, 0])
-    np.testing.assert_allclose(np.bincount(batch.actions[:, 0]) / 8192, expected, atol=0.012)
-    np.testing.assert_allclose(batch.improved_log_policy[0].exp(), improved, rtol=1e-5)
+    np.testing.assert_allclose(np.bincount(taken)[[0, 1, 3]] / 8192, expected, atol=0.012)
+    np.testing.assert_allclose(batch["improved_policy"][0], improved, rtol=1e-5)
+    assert not any(x.requires_grad for x in batch.values())  # pi' and the targets are fixed
 
 
-def test_cloning_is_the_forward_kl_and_its_target_has_no_gradient():
-    target, policy = (torch.randn(20, 4).log_softmax(1).requires_grad_() for _ in range(2))
-    loss = rs_signpg.cloning_loss(target, policy)
-    loss.backward()
-    assert loss.item() == pytest.approx(
-        rel_entr(target.detach().exp().numpy(), policy.detach().exp().numpy()).sum() / 20, rel=1e-5
+def test_our_term_of_the_loss_is_the_advantages_error_in_units_of_the_spread():
+    network, (old_values, targets) = opinionated_network(rs_signpg, spread=0.5), torch.randn(2, 16)
+    batch = {"boards": random_boards(16), "actions": torch.randint(5, (16, 1)), "values": old_values}
+    batch |= {"improved_policy": torch.randn(16, 5).softmax(1), "targets": targets}
+    off, on = (rs_signpg.losses(network, batch, rs_signpg.Args(adv_coef=x))["loss"].item() for x in (0, 1.3))
+    raw = outputs(network, batch["boards"])[2]
+    advantages = raw[range(16), batch["actions"][:, 0]] - (raw * batch["improved_policy"].numpy()).sum(axis=1)
+    assert on - off == pytest.approx(
+        1.3 * np.mean(((advantages - (targets - old_values).numpy()) / 0.5) ** 2) / 2, 1e-4
     )
-    assert target.grad is None and policy.grad.abs().sum() > 0
 
 
-def test_an_operator_may_rule_an_action_out():
-    greedy = torch.tensor([[0.0, -math.inf]])
-    assert rs_signpg.cloning_loss(greedy, torch.tensor([[0.5, 0.5]]).log()).item() == pytest.approx(math.log(2))
+def test_the_regulariser_does_not_overflow():
+    network, args = opinionated_network(rs_signpg), rs_signpg.Args(num_steps=4)
+    batch = rs_signpg.rollout(network, rs_signpg.Games(args, 2, 0), 0.0, args)
+    network.trunk.hidden.weight.data *= 100
+    assert 1000 < rs_signpg.losses(network, batch, args)["feature_loss"].item() < np.inf
 
 
-def test_the_regulariser_is_its_formula_and_does_not_overflow():
-    features = torch.rand(7, 5)
-    expected = math.log(sum(math.exp(sum(x * x for x in row)) for row in features.tolist()))
-    assert rs_signpg.feature_loss(features).item() == pytest.approx(expected, rel=1e-5)
-    huge = torch.full((2, 4), 100.0, requires_grad=True)
-    loss = rs_signpg.feature_loss(huge)
-    loss.backward()
-    assert loss.item() == pytest.approx(40_000 + math.log(2)) and huge.grad.isfinite().all()
-
-
-@pytest.mark.parametrize("feature_coef", [0.0, 0.2])
-def test_the_rs_loss_is_the_documented_sum(feature_coef):
-    network, boards = opinionated_network(rs_signpg), seen(random_boards(16))
-    actions, log_improved = torch.randint(5, (16, 1)), torch.randn(16, 5).log_softmax(1)
-    old_values, targets = torch.randn(2, 16)
-    args = rs_signpg.Args(feature_coef=feature_coef, kl_coef=0.7, vf_coef=0.4, adv_coef=1.3, ent_coef=0.1)
-    batch = rs_signpg.Batch(boards, actions, log_improved, old_values, targets)
-    loss = rs_signpg.losses(network, batch, torch.tensor(0.5), args)["loss"]
-
-    logits, values, raw, features = (x.detach().double().numpy() for x in network(boards))
-    expected = feature_coef * np.log(np.exp((features**2).sum(axis=1)).sum())
-    for i, (improved, policy) in enumerate(zip(log_improved.exp().numpy(), softmax(logits, axis=1))):
-        advantage, target = raw[i, actions[i].item()] - improved @ raw[i], targets[i].item()
-        expected += 0.4 * (values[i] + advantage - target) ** 2 / 2 / 16
-        expected += 1.3 * ((advantage - (target - old_values[i].item())) / 0.5) ** 2 / 2 / 16
-        expected += (0.7 * rel_entr(improved, policy).sum() - 0.1 * (1 - policy @ policy)) / 16
-    assert loss.item() == pytest.approx(expected, rel=1e-5)
-
-
-def test_the_ppo_loss_is_the_documented_sum():
-    network, boards, actions = opinionated_network(ppo_baseline), seen(random_boards(64)), torch.randint(5, (64, 1))
-    logits, values, _, _ = (x.detach().double().numpy() for x in network(boards))
+@pytest.mark.parametrize("norm_adv", [True, False])
+def test_the_ppo_loss_is_the_textbooks(norm_adv):
+    network, boards, actions = opinionated_network(ppo_baseline), random_boards(64), torch.randint(5, (64, 1))
+    logits, values = outputs(network, boards)
     policy, ratios = softmax(logits, axis=1), np.linspace(0.5, 1.5, 64)
     log_probs = torch.tensor(np.log(policy[np.arange(64), actions[:, 0]] / ratios)).float()
-    old_values, targets = torch.randn(2, 64)
-    batch = ppo_baseline.Batch(boards, actions, log_probs, old_values, targets)
-    args = ppo_baseline.Args(clip_coef=0.2, vf_coef=0.4, ent_coef=0.1)
-    loss = ppo_baseline.losses(network, batch, torch.tensor(0.5), args)["loss"]
+    advantages, targets = 3 * torch.randn(2, 64) + 1
+    batch = dict(boards=boards, actions=actions, log_probs=log_probs, advantages=advantages, targets=targets)
+    loss = ppo_baseline.losses(network, batch, 0.1, ppo_baseline.Args(clip_coef=0.2, vf_coef=0.4, norm_adv=norm_adv))
 
-    advantages = (targets - old_values).numpy()
-    gains = [
-        a * (min(r, 1.2) if a > 0 else max(r, 0.8)) for r, a in zip(ratios, (advantages - advantages.mean()) / 0.5)
-    ]
+    advantages = advantages.numpy()
+    advantages = (advantages - advantages.mean()) / advantages.std() if norm_adv else advantages
+    gains = [a * (min(r, 1.2) if a > 0 else max(r, 0.8)) for r, a in zip(ratios, advantages)]
     expected = -np.mean(gains) + 0.4 * np.mean((values - targets.numpy()) ** 2) / 2
-    assert loss.item() == pytest.approx(expected - 0.1 * (policy * (1 - policy)).sum() / 64, rel=1e-4)
+    assert loss["loss"].item() == pytest.approx(expected + 0.1 * (policy * np.log(policy)).sum() / 64, rel=1e-4)
 
 
 @over([*RS, ppo_baseline])
 @pytest.mark.parametrize("trace", [0.0, 0.7, 1.0])
 def test_targets_equal_a_slow_reference_across_terminations_and_truncations(script, trace):
     is_ppo = script is ppo_baseline
-    lambda_flag = {"gae_lambda" if is_ppo else "td_lambda": trace}
-    args = script.Args(env_id="breakout", num_steps=40, max_episode_steps=13, gamma=0.9, **lambda_flag)
-    network, (games, rng) = opinionated_network(script, actions=3), script.make_games(args, 12, 0)
+    settings = {"gae_lambda": trace} if is_ppo else {"td_lambda": trace, "eta": 0.2}
+    args = script.Args(env_id="breakout", num_steps=30, max_episode_steps=13, gamma=0.9, **settings)
+    network, games = opinionated_network(script, actions=3), script.Games(args, 8, 0)
     twins = copy.deepcopy(games.copies)
-    batch = script.rollout(network, games, rng, 1.0, args)
+    batch = script.rollout(network, games, *[0.0] * (not is_ppo), args)
 
     def value_and_q(board, action):
-        logits, value, raw, _ = (x[0].detach().numpy() for x in network(seen([board])))
-        advantages = raw - softmax(logits) @ raw
+        logits, value, *rest = (x[0] for x in outputs(network, seen([board])))
         if is_ppo:
             return value, value
-        step = np.sign(advantages) if script is rs_signpg else advantages / (1 - 0.9)
-        return value, value + raw[action] - softmax(logits + args.eta * step) @ raw
+        return value, value + rest[0][action] - papers_policy(script, logits, rest[0], 0.2, 0.9) @ rest[0]
 
     endings = set()
-    for twin, actions, targets in zip(twins, batch.actions.view(40, 12).T.tolist(), batch.targets.view(40, 12).T):
+    for twin, actions, targets in zip(twins, batch["actions"].view(30, 8).T.tolist(), batch["targets"].view(30, 8).T):
         qs, errors, ends, length = [], [], [], 0
         for action in actions:  # each step's one-step TD error, from a replay in the bare game
             qs.append(value_and_q(twin.state(), action)[1])
@@ -156,84 +194,77 @@ def test_targets_equal_a_slow_reference_across_terminations_and_truncations(scri
                 endings.add(terminated)
                 twin.reset()
                 length = 0
-        for t in range(40):  # the lambda-return is Q plus the discounted errors up to the episode's end
-            stop = next((k for k in range(t, 40) if ends[k]), 39)
+        for t in range(30):  # the lambda-return is Q plus the discounted errors up to the episode's end
+            stop = next((k for k in range(t, 30) if ends[k]), 29)
             expected = qs[t] + sum((0.9 * trace) ** (k - t) * errors[k] for k in range(t, stop + 1))
             assert targets[t].item() == pytest.approx(expected, abs=1e-4)
     assert endings == {True, False}
+    if is_ppo:
+        logits, values = network(batch["boards"])
+        torch.testing.assert_close(batch["advantages"], batch["targets"] - values)
+        torch.testing.assert_close(batch["log_probs"], logits.log_softmax(1).gather(1, batch["actions"])[:, 0])
 
 
-@over([*RS, ppo_baseline])
-def test_the_boost_comes_only_at_the_end_of_training_and_stays_for_evaluation(script):
-    network, observations, args = opinionated_network(script), seen(random_boards(9)), script.Args(final_boost=7)
-    logits = 0 if script is ppo_baseline else network(observations).logits
-    first, late, last = (script.think(network, observations, args, left)[0] - logits for left in (1, 0.2, 0))
-    torch.testing.assert_close(late, first, rtol=1e-3, atol=1e-5)
-    torch.testing.assert_close(last, 7 * first, rtol=1e-3, atol=1e-5)
-    torch.testing.assert_close(script.think(network, observations, args)[0] - logits, last)
+def test_the_temperature_falls_linearly_and_the_spread_is_the_last_batchs(tmp_path, monkeypatch):
+    rollouts = spy(monkeypatch, rs_signpg, "rollout")
+    folder = train_tiny(rs_signpg, tmp_path, tau=0.4, env_id="breakout", muon_learning_rate=0.032)
+    assert [tau for (_, _, tau, _), _ in rollouts] == pytest.approx([0.4, 0.3, 0.2, 0.1])
+    spreads = [network.spread for (network, *_), _ in rollouts] + [read_checkpoint(folder)["network"]["spread"]]
+    expected = [1, *(np.std((batch["targets"] - batch["values"]).numpy()) for _, batch in rollouts)]
+    np.testing.assert_allclose(spreads, expected, atol=2e-4)
+    assert read_checkpoint(folder)["muon"]["param_groups"][0]["lr"] == pytest.approx(0.032 / 4**2)
 
 
-@pytest.mark.parametrize("channels, glimpses", [(4, True), (7, True), (7, False)])
-def test_the_first_layer_is_a_convolution_and_a_filtered_glimpse_of_each_channel(channels, glimpses):
-    trunk, boards = rs_signpg.Trunk(channels), random_boards(20, channels)
-    boards[::2, :, :, 1] = False
-    boards[1, :, :, 2], boards[1, 9, 9, 2] = False, True
-    images = torch.tensor(boards).permute(0, 3, 1, 2).float()
-    kernels = trunk.conv.weight.view(16, 4, 4, channels).permute(0, 3, 1, 2)
-    where = torch.nn.functional.conv2d(images, kernels, trunk.conv.bias, stride=3).flatten(2).mT
-    near = torch.zeros(20, channels, 16)
-    for channel in range(channels * glimpses):  # a dense convolution, read at one cell
-        kernels = trunk.filters[channel].view(16, 5, 5, channels).permute(0, 3, 1, 2)
-        for i, maps in enumerate(torch.nn.functional.conv2d(images, kernels, padding=2)):
-            for row, column in np.argwhere(boards[i, :, :, channel])[:1]:
-                near[i, channel] = maps[:, row, column]
-    expected = torch.nn.ELU()(trunk.hidden(torch.nn.ELU()(torch.cat([where, near], dim=1)).flatten(1)))
-    torch.testing.assert_close(trunk(seen(boards, glimpses=glimpses)), expected)
+@pytest.mark.parametrize("anneal, expected", [(True, [0.4, 0.3, 0.2, 0.1]), (False, [0.4] * 4)])
+def test_ppos_entropy_bonus_falls_linearly(anneal, expected, tmp_path, monkeypatch):
+    losses = spy(monkeypatch, ppo_baseline, "losses")
+    train_tiny(ppo_baseline, tmp_path, ent_coef=0.4, anneal_entropy=anneal, num_minibatches=1)
+    assert [ent_coef for (_, _, ent_coef, _), _ in losses] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("muon", [True, False])
-def test_the_optimiser_is_torchs_adam_and_muon_after_clipping(muon):
-    ours, boards = opinionated_network(rs_signpg), seen(random_boards(256))
-    theirs, before = copy.deepcopy(ours), copy.deepcopy(ours)
-    optimizer = rs_signpg.Optimizer(
-        ours, rs_signpg.Args(learning_rate=2e-4, muon_learning_rate=2e-3, max_grad_norm=0.5, muon=muon)
-    )
-    trunk = theirs.trunk
-    filters = list(trunk.filters.detach())  # torch's Muon takes matrices only: these share the stack's memory
-    matrices, rest = [trunk.conv.weight, trunk.hidden.weight, *filters], [trunk.conv.bias]
-    references = [
-        torch.optim.Muon(matrices, lr=1e-3, momentum=0.9, weight_decay=0, ns_steps=3),
-        torch.optim.Adam([*rest, *theirs.head.parameters()], lr=1e-4),
+def test_the_pooled_filters_see_a_pattern_wherever_it_is():
+    trunk, boards = rs_signpg.PooledTrunk(1), torch.zeros(2, 1, 10, 10)
+    boards[0, 0, 2:4, 2:5] = boards[1, 0, 6:8, 4:7] = torch.tensor([[1.0, 0, 1], [0, 1, 1]])
+    assert not torch.allclose(*trunk(boards))
+    trunk.hidden.weight.data = torch.eye(128, 176)  # the first 32 features are now the pooled filters'
+    filters, bias = trunk.near.weight.detach()[:, 0], trunk.near.bias.detach()
+    best = torch.tensor([correlate(boards[0, 0], x, mode="same").max() for x in filters]) + bias
+    torch.testing.assert_close(trunk(boards)[:, :32], torch.nn.ELU()(torch.nn.ELU()(best)).expand(2, 32))
+
+
+def test_the_minatar_network_is_the_literatures(tmp_path):
+    checkpoint = read_checkpoint(train_tiny(rs_signpg, tmp_path, network="minatar"))
+    shapes = [tuple(x.shape) for name, x in checkpoint["network"].items() if name.startswith("trunk")]
+    assert shapes == [(16, 4, 3, 3), (16,), (128, 1024), (128,)]
+    assert [tuple(x["momentum"].shape) for x in checkpoint["muon"]["state"].values()] == shapes[::2]
+    assert [tuple(x["exp_avg"].shape) for x in checkpoint["adam"]["state"].values()] == [
+        (16,),
+        (128,),
+        (11, 128),
+        (11,),
     ]
-    references = references if muon else [torch.optim.Adam(theirs.parameters(), lr=1e-4)]
-    for scale in [1.0, 100.0, 0.01]:
-        noise = torch.randn(256, 5) * scale
-        optimizer.step((ours(boards)[0] * noise).mean(), remaining=0.5**0.5)
-        theirs.zero_grad()
-        (theirs(boards)[0] * noise).mean().backward()
-        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
-        for matrix, gradient in zip(filters, trunk.filters.grad):
-            matrix.grad = gradient
-        for reference in references:
-            reference.step()
-    for start, our, their in zip(before.parameters(), ours.parameters(), theirs.parameters()):
-        assert (our - their).norm() < 0.1 * (their - start).norm()  # torch's Muon rounds to bfloat16
 
 
-def test_orthogonalize_keeps_a_zero_gradient_at_zero():
-    assert rs_signpg.orthogonalize(torch.zeros(2, 4, 8)).count_nonzero() == 0
+def test_muon_is_torchs_in_full_precision():
+    ours, theirs = torch.zeros(16, 4, 3, 3, requires_grad=True), torch.zeros(16, 36, requires_grad=True)
+    muon = rs_signpg.Muon([ours], {"lr": 0.1})
+    reference = torch.optim.Muon([theirs], lr=0.1, momentum=0.9, weight_decay=0, ns_steps=3)
+    for scale in [0.0, 1.0, 3.0, 0.5]:
+        theirs.grad = scale * torch.randn(16, 36)
+        ours.grad = theirs.grad.clone().view_as(ours)
+        muon.step()
+        reference.step()
+    assert (ours.flatten(1) - theirs).norm() < 0.03 * theirs.norm()  # torch's rounds to bfloat16
 
 
-@pytest.mark.parametrize("remaining, epochs", [(1.0, 7), (0.951, 7), (0.95, 2)])
 @pytest.mark.parametrize("batch_size, minibatches", [(1, 1), (5, 5), (11, 4)])
 @over([rs_signpg, ppo_baseline])
 def test_every_sample_is_used_once_an_epoch_and_tiny_minibatches_stay_finite(
-    script, batch_size, minibatches, remaining, epochs, monkeypatch
+    script, batch_size, minibatches, tmp_path, monkeypatch
 ):
-    args = script.Args(num_steps=batch_size, num_minibatches=minibatches, update_epochs=2, early_epochs=5)
-    network, (games, rng) = script.Network(4, 5), script.make_games(args, 1, 0)
-    batch, used, losses = script.rollout(network, games, rng, 1.0, args), [], script.losses
-    monkeypatch.setattr(script, "losses", lambda *inputs: used.extend(inputs[1].targets.tolist()) or losses(*inputs))
-    metrics = script.update(network, script.Optimizer(network, args), batch, rng, remaining, args)
-    assert sorted(used) == sorted(epochs * batch.targets.tolist())
-    assert all(map(math.isfinite, metrics.values()))
+    rollouts, losses = spy(monkeypatch, script, "rollout"), spy(monkeypatch, script, "losses")
+    settings = {"num_envs": 1, "num_steps": batch_size, "total_timesteps": batch_size, "num_minibatches": minibatches}
+    (row,) = read_csv(train_tiny(script, tmp_path, update_epochs=3, **settings) / "metrics.csv")
+    used = torch.cat([inputs[1]["targets"] for inputs, _ in losses]).view(3, batch_size)
+    assert all(sorted(epoch) == sorted(rollouts[0][1]["targets"]) for epoch in used) and len(losses) == 3 * minibatches
+    assert np.isfinite(float(row["losses/loss"])) and (batch_size == 1 or not used[0].equal(used[1]))

@@ -1,12 +1,9 @@
 """The run folder: its records, resuming, and what happens when things go wrong."""
 
-import errno
-import itertools
 import math
 import os
 import shutil
 import signal
-import sys
 
 import pytest
 import torch
@@ -14,11 +11,18 @@ from helpers import (
     GAMES,
     SCRIPTS,
     TINY,
+    assert_same_run,
+    before_call,
+    crash,
+    fail_with,
     flags,
-    logged_updates,
+    has_checkpoint,
     over,
+    posix_only,
+    read_checkpoint,
     read_csv,
     read_json,
+    slow_clock,
     start,
     train_tiny,
     wait_until,
@@ -27,36 +31,7 @@ from helpers import (
 import rs_signpg
 import sarsa_baseline
 
-LONGER = TINY | {"total_timesteps": 6400, "num_minibatches": 1, "update_epochs": 1, "env_id": "breakout"}
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
-
-
-def assert_same_run(folder, other):
-    assert (folder / "episodes.csv").read_bytes() == (other / "episodes.csv").read_bytes()
-    untimed = {"seconds": 0, "charts/SPS": 0}
-    assert [r | untimed for r in read_csv(folder / "metrics.csv")] == [
-        r | untimed for r in read_csv(other / "metrics.csv")
-    ]
-    assert read_json(folder / "summary.json") | untimed == read_json(other / "summary.json") | untimed
-
-
-def sabotage(monkeypatch, owner, name, call, action):
-    """Do something just before the given call of a function."""
-    function, calls = getattr(owner, name), itertools.count(1)
-
-    def sabotaged(*inputs):
-        if next(calls) == call:
-            action(*inputs)
-        return function(*inputs)
-
-    monkeypatch.setattr(owner, name, sabotaged)
-
-
-def fail_with(error):
-    def action(*_):
-        raise error
-
-    return action
+LONGER = TINY | {"total_timesteps": 2560, "num_minibatches": 1, "env_id": "breakout"}
 
 
 @pytest.fixture(scope="module")
@@ -64,131 +39,163 @@ def unbroken(tmp_path_factory):
     return train_tiny(rs_signpg, tmp_path_factory.mktemp("unbroken"), **LONGER)
 
 
-@pytest.mark.parametrize("env_id", GAMES)
-def test_the_records_are_plain_and_agree_with_each_other(env_id, tmp_path):
-    folder = train_tiny(
-        rs_signpg,
-        tmp_path,
-        env_id=env_id,
-        num_minibatches=1,
-        total_timesteps=2600,
-        max_episode_steps=20,
-        protocol="paper",
-    )
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("env_id, protocol", list(zip(GAMES, ["paper", "standard"] * 3)))
+def test_the_records_are_plain_and_agree_with_each_other(env_id, protocol, tmp_path):
+    settings = {"num_envs": 20, "num_minibatches": 1, "total_timesteps": 2600, "max_episode_steps": 20}
+    folder = train_tiny(rs_signpg, tmp_path, env_id=env_id, protocol=protocol, **settings)
     episodes = [{name: int(cell) for name, cell in row.items()} for row in read_csv(folder / "episodes.csv")]
     returns, summary = [episode["return"] for episode in episodes], read_json(folder / "summary.json")
     assert list(episodes[0]) == ["global_step", "return", "length", "truncated"] and len(episodes) > 100
     assert (summary["overall"], summary["last"]) == (sum(returns) / len(returns), sum(returns[-100:]) / 100)
     assert summary["capped_episodes"] == sum(episode["truncated"] for episode in episodes) > 0
-    assert (summary["global_step"], summary["protocol"]) == (2560, "paper")
+    assert (summary["global_step"], summary["protocol"], summary["episodes"]) == (2560, protocol, len(episodes))
     metrics = read_csv(folder / "metrics.csv")
-    assert len(metrics) == 40 and all(math.isfinite(float(cell)) for row in metrics for cell in row.values() if cell)
+    assert len(metrics) == 8 and all(math.isfinite(float(cell)) for row in metrics for cell in row.values() if cell)
+    latest = [episode["length"] for episode in episodes if episode["global_step"] > 2240]
+    assert float(metrics[-1]["charts/episodic_length"]) == pytest.approx(sum(latest) / len(latest))
     config = read_json(folder / "config.json")
-    assert config["format_version"] == 1 and config["changed"]["protocol"] == "paper" and "eta" not in config["changed"]
-    assert (folder / "script.py").read_text(encoding="utf-8") == rs_signpg.SOURCE
+    rules = {"paper": (0, False), "standard": (0.1, True)}[protocol]
+    assert (config["sticky_action_prob"], config["difficulty_ramping"]) == rules
+    assert config["changed"]["num_envs"] == 20 and not {"eta", "env_id", "runs_dir"} & config["changed"].keys()
+    assert (folder / "script.py").read_text(encoding="utf-8") == rs_signpg.SOURCE and not config["patched"]
+
+
+def test_the_summary_keeps_the_two_evaluations_apart(tmp_path, monkeypatch):
+    def evaluate(network, args, greedy):
+        return [{"return": 7, "truncated": 1}] if greedy else [{"return": 3, "truncated": 0}] * 2
+
+    monkeypatch.setattr(rs_signpg, "evaluate", evaluate)
+    summary = read_json(train_tiny(rs_signpg, tmp_path) / "summary.json")
+    parts = ("", "_episodes", "_capped_episodes")
+    assert [summary[name + part] for name in ("eval", "eval_sampled") for part in parts] == [7, 1, 1, 3, 2, 0]
 
 
 @pytest.mark.parametrize(
     "script, settings",
     [(script, {"env_id": game}) for script, game in zip([*SCRIPTS, rs_signpg], GAMES)]
-    + [(sarsa_baseline, {"env_id": "breakout", "returns": "differential"})],
+    + [(sarsa_baseline, {"env_id": "breakout", "returns": "differential"}), (rs_signpg, {"muon": False})],
 )
-def test_a_crash_resumes_to_the_same_bytes(script, settings, tmp_path, monkeypatch):
-    settings = settings | {"total_timesteps": 1280, "seed": 0}
+def test_a_crash_resumes_to_the_same_bytes(script, settings, tmp_path, capsys):
+    settings = settings | {"num_steps": 8, "total_timesteps": 256, "max_episode_steps": 17, "seed": 0}
     whole = train_tiny(script, tmp_path / "whole", **settings)
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        sabotage(patch, script.Run, "log", 12, fail_with(ZeroDivisionError))
-        sabotage(patch, script.Games, "step", 7 * 16 + 1, lambda *_: patch.setattr(script, "CHECKPOINT_SECONDS", 99))
-        patch.setattr(script, "CHECKPOINT_SECONDS", -1)  # so the last checkpoint is four updates older than the logs
-        train_tiny(script, tmp_path / "broken", **settings)
-    checkpoint = torch.load(tmp_path / "broken" / whole.name / "checkpoint.pt", weights_only=True)
-    assert checkpoint["logs"]["metrics.csv"].count("\n") == 1 + 7 and logged_updates(tmp_path / "broken") == 11
+    crash(script, tmp_path / "broken", update=7, **settings)
     assert_same_run(train_tiny(script, tmp_path / "broken", **settings), whole)
+    assert "starts at step 160\n" in capsys.readouterr().out
 
 
 @posix_only
-@pytest.mark.parametrize("name, code", [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
-def test_a_signal_loses_nothing_and_a_second_copy_is_refused(name, code, unbroken, command, tmp_path):
+@pytest.mark.parametrize("name, code", [("SIGINT", 130), ("SIGTERM", -15), ("SIGKILL", -9)])
+def test_a_signal_changes_no_result_and_a_second_copy_is_refused(name, code, unbroken, command, tmp_path):
     words = flags(**LONGER, runs_dir=tmp_path)
-    process = start("rs_signpg.py", *words)
-    wait_until(lambda: logged_updates(tmp_path) >= 5, process)
+    process = start("rs_signpg.py", *words, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    wait_until(lambda: has_checkpoint(tmp_path), process)
     process.send_signal(signal.SIGSTOP)
     refusal = command(rs_signpg, *words)
     process.send_signal(getattr(signal, name))
     process.send_signal(signal.SIGCONT)
     _, err = process.communicate()
     assert refusal[0] == 1 and "already running" in refusal[2]
-    assert process.returncode == code and "Traceback" not in err
-    updates = logged_updates(tmp_path)
+    assert f"delete {tmp_path / unbroken.name / 'lock'}" in refusal[2]  # for a lock that a dead node left behind
+    assert process.returncode == code and len(err.splitlines()) == (name == "SIGINT")
     code, out, _ = command(rs_signpg, *words)
-    assert code == 0 and (name == "SIGKILL" or f"resuming at step {64 * updates:,}\n" in out)
+    assert code == 0 and "starts at step 64\n" in out
     assert_same_run(tmp_path / unbroken.name, unbroken)
 
 
+@posix_only
 def test_a_disk_that_fills_during_a_checkpoint_keeps_the_one_before(unbroken, command, tmp_path, monkeypatch):
+    import resource
+
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     with monkeypatch.context() as patch:
-        patch.setattr(rs_signpg, "CHECKPOINT_SECONDS", -1)
-        sabotage(patch, os, "fsync", 9, fail_with(OSError(errno.ENOSPC, "No space left on device")))
-        code, _, err = command(rs_signpg, *flags(**LONGER, runs_dir=tmp_path))
-    assert code == 1 and "No space left" in err and len(err.splitlines()) == 1
-    assert "resuming at step 192" in command(rs_signpg, *flags(**LONGER, runs_dir=tmp_path))[1]
+        slow_clock(patch, 30)
+        shrink = lambda *_: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))  # noqa: E731
+        before_call(patch, rs_signpg.Run, "log", 4, shrink)
+        try:
+            code, _, err = command(rs_signpg, *flags(**LONGER, runs_dir=tmp_path))
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert code == 1 and "File too large" in err and len(err.splitlines()) == 1
+    assert "starts at step 192" in command(rs_signpg, *flags(**LONGER, runs_dir=tmp_path))[1]
     assert_same_run(tmp_path / unbroken.name, unbroken)
 
 
-def test_ctrl_c_during_evaluation_loses_no_training(command, tmp_path, monkeypatch):
-    words = flags(**TINY, runs_dir=tmp_path)
-    sabotage(monkeypatch, rs_signpg, "evaluate", 1, lambda *_: signal.raise_signal(signal.SIGINT))
-    assert command(rs_signpg, *words)[0] == 130 and not list(tmp_path.glob("*/summary.json"))
-    code, out, _ = command(rs_signpg, *words)
-    assert code == 0 and "resuming at step 256" in out
+def test_a_crash_between_a_checkpoint_and_its_records_loses_none(unbroken, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        before_call(patch, os, "replace", 7, fail_with(KeyboardInterrupt))  # just after the last checkpoint.pt
+        train_tiny(rs_signpg, tmp_path, **LONGER)
+    assert len(read_csv(tmp_path / unbroken.name / "metrics.csv")) == 1
+    assert_same_run(train_tiny(rs_signpg, tmp_path, **LONGER), unbroken)
 
 
 @over(SCRIPTS)
 def test_a_run_that_is_not_finite_stops_and_keeps_its_last_good_checkpoint(script, command, tmp_path, monkeypatch):
-    monkeypatch.setattr(script, "CHECKPOINT_SECONDS", -1)
-    poison = lambda optimizer, *_: optimizer.moments["head.bias"].fill_(math.nan)  # noqa: E731
-    later = getattr(script.Args, "num_minibatches", TINY["num_steps"]) * getattr(script.Args, "update_epochs", 1)
-    steps = later + getattr(script.Args, "num_minibatches", 0) * getattr(script.Args, "early_epochs", 0)
-    sabotage(monkeypatch, script.Optimizer, "step", steps + later, poison)  # an update's last: its losses are finite
+    slow_clock(monkeypatch, 30)
+    before_call(monkeypatch, script.Run, "log", 3, lambda run, _: run.state["network"].head.bias.data.fill_(math.nan))
     code, _, err = command(script, *flags(**TINY, runs_dir=tmp_path))
     assert code == 1 and "not finite" in err and len(err.splitlines()) == 1
     (folder,) = tmp_path.iterdir()
-    checkpoint = torch.load(folder / "checkpoint.pt", weights_only=True)
-    assert checkpoint["optimizer_steps"] == steps and checkpoint["network"]["head.bias"].isfinite().all()
-    assert not (folder / "summary.json").exists()
+    assert read_checkpoint(folder)["network"]["head.bias"].isfinite().all()
+    assert len(read_csv(folder / "metrics.csv")) == 2 and not (folder / "summary.json").exists()
 
 
-def test_a_finished_run_is_left_alone(command, tmp_path):
-    words = flags(**TINY, runs_dir=tmp_path)
-    _, first, _ = command(rs_signpg, *words)
-    stamps = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/*")}
-    code, second, _ = command(rs_signpg, *words)
-    assert code == 0 and "already finished" in second and second.splitlines()[-3:] == first.splitlines()[-3:]
-    assert stamps == {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/*")}
+def test_an_operator_that_gives_nan_stops_the_run(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(rs_signpg, "improve", lambda logits, *_: logits * math.nan)
+    code, _, err = command(rs_signpg, *flags(**TINY, runs_dir=tmp_path))
+    assert code == 1 and "nan" in err and len(err.splitlines()) == 1
 
 
-def test_a_damaged_checkpoint_is_named_and_nothing_is_overwritten(unbroken, command, tmp_path):
+@pytest.mark.parametrize("missing", ["nothing", "checkpoint.pt"])
+def test_a_finished_run_is_left_as_it_is(missing, unbroken, command, tmp_path):
+    folder = shutil.copytree(unbroken, tmp_path / unbroken.name, ignore=shutil.ignore_patterns(missing))
+    before = contents(folder)
+    code, out, _ = command(rs_signpg, *flags(**LONGER, runs_dir=tmp_path))
+    assert code == 0 and "is finished" in out and contents(folder) == before
+    assert out.split()[-1] == f"{read_json(folder / 'summary.json')['eval_sampled']:.2f}"
+
+
+@pytest.mark.parametrize("name", ["summary.json", "config.json", "episodes.csv", "metrics.csv", "script.py"])
+def test_the_same_command_repairs_a_file_that_was_cut_short(name, unbroken, tmp_path):
+    folder = shutil.copytree(unbroken, tmp_path / unbroken.name)
+    os.truncate(folder / name, 60)
+    train_tiny(rs_signpg, tmp_path, **LONGER)
+    assert contents(folder) == contents(unbroken)
+
+
+@pytest.mark.parametrize("damage", [lambda x: x[:1000], lambda x: x[:50_000] + bytes(100) + x[50_100:]])
+def test_a_damaged_checkpoint_is_named_and_nothing_is_overwritten(damage, unbroken, command, tmp_path):
     folder = shutil.copytree(unbroken, tmp_path / unbroken.name, ignore=shutil.ignore_patterns("summary.json"))
-    (folder / "checkpoint.pt").write_bytes(b"half a file")
+    (folder / "checkpoint.pt").write_bytes(damage((folder / "checkpoint.pt").read_bytes()))
+    before = contents(folder)
     code, _, err = command(rs_signpg, *flags(**LONGER, runs_dir=tmp_path))
-    assert code == 1 and "checkpoint.pt" in err and len(err.splitlines()) == 1
-    assert (folder / "episodes.csv").read_bytes() == (unbroken / "episodes.csv").read_bytes()
+    assert code == 1 and str(folder / "checkpoint.pt") in err and len(err.splitlines()) == 1
+    assert contents(folder) == before
 
 
-def test_the_fingerprint_follows_the_script_and_the_settings_that_matter(monkeypatch):
-    def fingerprint(*words):
-        return rs_signpg.run_folder(rs_signpg.checked(rs_signpg.parse_args(list(words)))).name.split("__")[-1]
-
-    plain = fingerprint()
-    assert plain == fingerprint(
-        "--seed", "2", "--env-id", "freeway", "--threads", "2", "--track", "--eta", f"{rs_signpg.Args.eta:e}"
-    )
-    changed = [fingerprint("--eta", "0.06"), fingerprint("--protocol", "paper"), fingerprint("--no-improved-sampling")]
-    monkeypatch.setattr(rs_signpg, "SOURCE", rs_signpg.SOURCE + "# edited\n")
-    assert len({plain, *changed, fingerprint()}) == 5
+def test_snapshots_hold_the_weights_at_their_step_and_change_nothing(unbroken, tmp_path):
+    folder = train_tiny(rs_signpg, tmp_path, **LONGER, save_every=850)
+    assert {path.name for path in folder.glob("snap*")} == {f"snapshot-{step}.pt" for step in (896, 1728, 2560)}
+    first, last = (torch.load(folder / f"snapshot-{step}.pt", weights_only=True)["network"] for step in (896, 2560))
+    torch.testing.assert_close(last, read_checkpoint(unbroken)["network"])
+    assert folder.name == unbroken.name and not first["head.weight"].equal(last["head.weight"])
 
 
-def test_a_script_saved_by_a_windows_editor_is_the_same_script(unbroken, tmp_path):
-    (tmp_path / "rs_signpg.py").write_text(rs_signpg.SOURCE, encoding="utf-8-sig", newline="\r\n")
-    out, _ = start("rs_signpg.py", *flags(**LONGER, runs_dir=unbroken.parent), cwd=tmp_path).communicate()
-    assert f"{unbroken} is already finished" in out
+def test_init_from_starts_from_those_weights_and_is_told_apart_by_them(tmp_path):
+    parent = train_tiny(rs_signpg, tmp_path / "parent", save_every=128)
+    still = {"learning_rate": 1e-12, "muon_learning_rate": 1e-12, "seed": 2}
+    child = train_tiny(rs_signpg, tmp_path, init_from=parent, **still)
+    weights = [read_checkpoint(folder)["network"] | {"spread": 0} for folder in (parent, child)]
+    torch.testing.assert_close(*weights)
+    assert train_tiny(rs_signpg, tmp_path, init_from=parent / "snapshot-256.pt", **still) == child
+    shutil.copy(parent / "snapshot-128.pt", parent / "snapshot-256.pt")
+    assert train_tiny(rs_signpg, tmp_path, init_from=parent / "snapshot-256.pt", **still) != child
+
+
+@pytest.mark.parametrize("suffix, cause", [("", "size mismatch"), ("-nowhere", "missing")])
+def test_init_from_refuses_what_does_not_fit(suffix, cause, unbroken, command, tmp_path):
+    code, _, err = command(rs_signpg, *flags(**TINY, init_from=f"{unbroken}{suffix}", runs_dir=tmp_path))
+    assert code == 1 and cause in err and len(err.splitlines()) == 1 and not list(tmp_path.iterdir())
