@@ -129,8 +129,8 @@ class Memory(nn.Module):
 
     def __init__(self, actions: Tensor) -> None:
         super().__init__()
-        self.actions = nn.Buffer(actions)  # [N, 1]: chosen, and not yet taken
-        self.average_reward = nn.Buffer(torch.zeros((), device=actions.device))
+        self.actions: Tensor = nn.Buffer(actions)  # [N, 1]: chosen, and not yet taken
+        self.average_reward: Tensor = nn.Buffer(torch.zeros((), device=actions.device))
 
 
 def think(network: Network, boards: Tensor, args: Args, epsilon: float | None = None) -> tuple[Tensor, ...]:

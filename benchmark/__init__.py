@@ -1,1 +1,1 @@
-"""Tools for many runs: sweep, report, watch and speed."""
+"""What users do with runs: sweep, report, evaluate and watch."""

@@ -1,4 +1,4 @@
-"""Draw one step of play: the board, the score, and a bar for each action's probability."""
+"""Draw one step of play: the board, the score, and each action's probability, value and advantage."""
 
 import functools
 from pathlib import Path
@@ -20,6 +20,7 @@ class Moment(NamedTuple):
     board: np.ndarray  # [10, 10, C]
     action_names: list[str]  # minatar's letters
     policies: list[list[float]]  # pi and pi' for RS; otherwise the one policy
+    q: list[float]  # empty for an agent without action values
     action: int
     score: float
     step: int
@@ -31,7 +32,7 @@ def font() -> ImageFont.FreeTypeFont:
 
 
 def draw(moment: Moment) -> Image.Image:
-    frame = Image.new("P", (520, 10 * CELL + 38), PAPER)
+    frame = Image.new("P", (640 if moment.q else 520, 10 * CELL + 38), PAPER)
     frame.putpalette(PALETTE)
     pen = ImageDraw.Draw(frame)
     write = functools.partial(pen.text, font=font(), anchor="lm")
@@ -47,6 +48,9 @@ def draw(moment: Moment) -> Image.Image:
     for i, (label, colour) in enumerate(legend):
         pen.rectangle([BARS_LEFT + 40 * i, 10, BARS_LEFT + 40 * i + 10, 20], colour)
         write((BARS_LEFT + 40 * i + 15, 15), label, INK)
+    value = sum(p * q for p, q in zip(moment.policies[0], moment.q) if p)
+    for x, title in [(572, "Q"), (632, "A")] if moment.q else []:
+        write((x, 15), title, INK, anchor="rm")
     for action, name in enumerate(moment.action_names):
         y = 30 + 10 * CELL * (2 * action + 1) // (2 * len(moment.action_names))
         if action == moment.action:
@@ -55,6 +59,9 @@ def draw(moment: Moment) -> Image.Image:
         for i, (policy, (_, colour)) in enumerate(zip(moment.policies, legend)):
             top = y - 6 * len(legend) + 12 * i
             pen.rectangle([BARS_LEFT, top, BARS_LEFT + round(BAR_LENGTH * policy[action]), top + 10], colour)
+        for q in moment.q[action : action + 1]:
+            write((572, y), f"{q:.2f}", INK, anchor="rm")
+            write((632, y), f"{q - value:+.3f}", RISE if q > value else FALL, anchor="rm")
         change = 100 * (moment.policies[-1][action] - moment.policies[0][action])
         if abs(change) >= 0.05:  # one step of improvement is a few pixels, so say it in figures too
             write(

@@ -1,176 +1,117 @@
-"""What a report knows of a run, and its compact form on disk: runs.csv and curves.csv."""
+"""The compact form of runs that `report --export` writes: runs.csv and curves.csv."""
 
 import csv
 import io
-import math
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
-import numpy as np
+import pandas as pd
 
 from .cli import InputError
-from .published import PUBLISHED
+from .literature import PUBLISHED
 
-METRICS = ("overall", "last", "eval")
-COUNTS = ("seed", "global_step", "capped_episodes", "eval_episodes", "eval_capped_episodes")
+KEY = ["fingerprint", "env_id", "seed"]
+METRICS = {"overall": "Overall", "last": "Last", "eval": "Eval", "eval_sampled": "Sampled Eval"}
+EVAL_COUNTS = ["eval_episodes", "eval_capped_episodes", "eval_sampled_episodes", "eval_sampled_capped_episodes"]
+NUMBERS = ["global_step", *METRICS, "capped_episodes", *EVAL_COUNTS, "seconds"]
+WHOLE = ["seed", "global_step", "capped_episodes", *EVAL_COUNTS]
+TEXT = ["experiment", "protocol", "env_id", "commit", "changed_flags", "fingerprint", "script_hash"]
+RUN_COLUMNS = [*TEXT[:3], "seed", *NUMBERS, *TEXT[3:]]
+CURVE_COLUMNS = [*KEY, "global_step", "seconds", "return"]
 CURVE_POINTS = 50
-HASHES = ("fingerprint", "script_hash")
 
 
-@dataclass
-class Record:
-    NUMBERS: ClassVar = ("global_step", *METRICS, *COUNTS[2:], "seconds")
-
-    name: str  # --exp-name: by default the script's name
-    flags: tuple[str, ...]  # "name=value" for each setting that is not the script's default, protocol aside
-    fingerprint: str
-    script_hash: str  # of the script's text alone
-    protocol: str
-    env_id: str
-    seed: int
-    numbers: dict[str, Any]  # a metric is None if no episode finished
-    commit: str
-    curve: np.ndarray  # rows of step, seconds, return
-
-    @property
-    def has_curve(self) -> bool:
-        return len(self.curve) == CURVE_POINTS
-
-    @property
-    def key(self) -> tuple[str, str, int]:
-        return self.fingerprint, self.env_id, self.seed
-
-    @property
-    def budget(self) -> tuple[str, ...]:
-        """The protocol, and the length of training if it is not the default."""
-        return self.protocol, *(flag for flag in self.flags if flag.startswith("total_timesteps="))
+def from_format_1(numbers: Any) -> Any:
+    """Format 1 had one evaluation, which sampled its actions. Takes a summary, or a table of them."""
+    for name in ("eval", *EVAL_COUNTS[:2]):
+        numbers[name.replace("eval", "eval_sampled")], numbers[name] = numbers[name], None
+    return numbers
 
 
-RUN_COLUMNS = ("experiment", "protocol", "env_id", "seed", *Record.NUMBERS, "commit", "changed_flags", *HASHES)
-CURVE_COLUMNS = ("fingerprint", "env_id", "seed", "global_step", "seconds", "return")
-TEXT_COLUMNS = ("experiment", "protocol", "env_id", "commit", "changed_flags", *HASHES)
+def shared_flags(runs: pd.DataFrame) -> list[str]:
+    return sorted(set.intersection(*(set(flags.split()) for flags in runs["changed_flags"])))
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def labelled(runs: pd.DataFrame, omit: Sequence[str] = ()) -> pd.DataFrame:
+    """Add `experiment`: the name and changed flags, and the code's hash where one name covers several versions."""
+    flags = runs["changed_flags"].map(lambda flags: "".join(f" {x}" for x in flags.split() if x not in omit))
+    versions = runs.groupby("name")["script_hash"].transform("nunique")
+    labels = runs["name"] + flags + (" [" + runs["script_hash"] + "]").where(versions > 1, "")
+    labels = labels.groupby(runs["fingerprint"]).transform("first")  # one experiment has one label
+    is_shared = runs["fingerprint"].groupby(labels).transform("nunique") > 1  # and one label, one experiment
+    return runs.assign(experiment=labels + (" [" + runs["fingerprint"] + "]").where(is_shared, ""))
+
+
+def write_csv(path: Path, table: pd.DataFrame) -> None:
     """Text that does not start with a letter gets an apostrophe, or a spreadsheet would make it a formula or number."""
-    text = io.StringIO()
-    guarded = ([f"'{x}" if isinstance(x, str) and x and not x[0].isalpha() else x for x in row] for row in rows)
-    csv.writer(text, lineterminator="\n").writerows([header, *guarded])
-    partial = path.with_suffix(".partial")
-    partial.write_text(text.getvalue(), encoding="utf-8", newline="")
+    table = table.map(lambda x: f"'{x}" if isinstance(x, str) and x and not x[0].isalpha() else x)
+    table = table.astype({name: "Int64" for name in table if name in WHOLE})
+    table.to_csv(partial := path.with_suffix(".partial"), index=False, lineterminator="\n")
     partial.replace(path)
 
 
-def labels(records: list[Record], omit: Sequence[str] = ()) -> list[str]:
-    """Each run's name and changed flags. Where one name covers several versions of a script, its hash follows."""
-    versions = Counter(name for name, _ in {(r.name, r.script_hash) for r in records})
-    return [
-        " ".join([r.name, *(f for f in r.flags if f not in omit), *[f"[{r.script_hash}]"] * (versions[r.name] > 1)])
-        for r in records
-    ]
+def write_records(runs: pd.DataFrame, folder: Path) -> None:
+    curves = pd.concat(runs["curve"].tolist(), keys=list(runs[KEY].itertuples(index=False, name=None)), names=KEY)
+    write_csv(folder / "curves.csv", curves.reset_index(KEY)[CURVE_COLUMNS].round(2))
+    write_csv(folder / "runs.csv", labelled(runs)[RUN_COLUMNS].round(4))
 
 
-def export(records: list[Record], folder: Path) -> None:
-    records = sorted(records, key=lambda r: (r.protocol, r.name, r.flags, r.key))
-    runs = (
-        [label, r.protocol, r.env_id, r.seed]
-        + [None if r.numbers[name] is None else round(r.numbers[name], 4) for name in Record.NUMBERS]
-        + [r.commit, " ".join(r.flags), r.fingerprint, r.script_hash]
-        for r, label in zip(records, labels(records))
-    )
-    curves = (
-        [*r.key, int(step), round(seconds, 2), None if math.isnan(score) else round(score, 2)]
-        for r in records
-        for step, seconds, score in r.curve.tolist()
-    )
-    write_csv(folder / "curves.csv", CURVE_COLUMNS, curves)
-    write_csv(folder / "runs.csv", RUN_COLUMNS, runs)
-
-
-def parse_number(column: str, text: str, decimal_comma: bool) -> float | None:
-    if not text and column in (*METRICS, "return"):
-        return None
-    text = re.sub(r"[\s']", "", text)  # digits grouped by spaces or apostrophes
-    if column in COUNTS and re.fullmatch(r"\d{1,3}([,.]\d{3})+", text):
-        return int(re.sub(r"\D", "", text))
-    if decimal_comma:
-        text = text.replace(".", "").replace(",", ".")
-    elif re.fullmatch(r"\d{1,3}(,\d{3})+\.\d+", text):
-        text = text.replace(",", "")
-    number = float(text)
-    if not math.isfinite(number) or (column in COUNTS and not number.is_integer()):
-        raise ValueError(text)
-    return int(number) if column in COUNTS else number
-
-
-def read_rows(path: Path, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """The rows of one of our tables, also after a spreadsheet has changed its separators or put a title above it."""
+def read_csv(path: Path, columns: Sequence[str]) -> pd.DataFrame:
+    """The text in one of our tables, by line number, also after a spreadsheet has saved it in its own style."""
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8: save it as 'CSV UTF-8'") from error
-    top = next((i for i, line in enumerate(lines) if re.search(r"(?i)env[_ ]id.*seed|seed.*env[_ ]id", line)), 0)
-    delimiter = max(",;\t|", key="".join(lines[top : top + 1]).count)
-    header, *rows = list(csv.reader(lines[top:], delimiter=delimiter, skipinitialspace=True)) or [[]]
-    header = [name.strip().lower().replace(" ", "_") for name in header]
-    if wrong := [name for name in columns if header.count(name) != 1]:
+        lines = path.read_text("utf-8-sig").splitlines(keepends=True)
+        top = next((i for i, line in enumerate(lines) if re.search(r"(?i)env[_ ]id", line)), 0)  # below any title
+        text = io.StringIO("".join(lines[top:]))
+        table = pd.read_csv(text, sep=None, engine="python", dtype=str, na_filter=False, skip_blank_lines=False)
+    except (ValueError, csv.Error) as error:
+        raise InputError(f"{path} cannot be read as CSV in UTF-8: {error}") from error
+    table = table.fillna("").apply(lambda cells: cells.str.strip().str.removeprefix("'"))
+    table.columns, table.index = table.columns.str.strip().str.lower().str.replace(" ", "_"), table.index + top + 2
+    if "eval" in table and not table.columns.str.contains("sampled").any():
+        table = from_format_1(table.reindex(columns=table.columns.union(EVAL_COUNTS[:2]))).fillna("")
+    if wrong := [name for name in columns if list(table).count(name) != 1 or f"{name}.1" in table]:
         raise InputError(f"{path} needs exactly one column named {wrong[0]}")
-    numeric = [i for i, name in enumerate(header) if name in columns and name not in (*TEXT_COLUMNS, *COUNTS)]
-    fractions = "\n".join(row[i].strip() for row in rows for i in numeric if i < len(row))
-    decimal_comma = bool(re.search(r"(?m),(\d{1,2}|\d{4,})$", fractions)) and not re.search(
-        r"(?m)\.(\d{1,2}|\d{4,})$", fractions
+    return table.loc[(table != "").any(axis=1), list(columns)]
+
+
+def read_table(path: Path, columns: Sequence[str]) -> pd.DataFrame:
+    """One of our tables, with its numbers parsed. A cell that cannot be read is refused with its line."""
+    table = read_csv(path, columns)
+    fractions = table[[name for name in columns if name not in (*TEXT, *WHOLE)]].stack()
+    comma, point = (fractions.str.contains(rf"\{mark}(?:\d\d?|\d{{4,}})$").any() for mark in ",.")
+    for name in (name for name in columns if name not in TEXT):
+        text = table[name].str.replace(r"[\s']", "", regex=True)  # digits grouped by spaces or apostrophes
+        if name in WHOLE:
+            text = text.str.replace(r"[,.](?=\d{3}(?:[,.]|$))", "", regex=True)
+        if comma and not point:
+            text = text.str.replace(".", "").str.replace(",", ".")
+        numbers = pd.to_numeric(text.str.replace(r",(?=[\d,]*\d{3}\.)", "", regex=True), errors="coerce")
+        is_good = numbers % 1 == 0 if name in WHOLE else numbers.abs() < float("inf")
+        for line in table.index[~is_good & ((text != "") | (name not in (*METRICS, *EVAL_COUNTS, "return")))]:
+            raise InputError(f"{path}, line {line}: {name} is {table[name][line]!r}; write it as a plain number")
+        table[name] = numbers
+    for name in table.columns.intersection(["env_id", "protocol", "fingerprint", "script_hash"]):
+        table[name] = table[name].str.lower().str.replace(" ", "_")
+    return table.astype({"seed": int})
+
+
+def read_records(path: Path) -> pd.DataFrame:
+    """The runs in a runs.csv, with their curves if a curves.csv lies beside it."""
+    runs, beside = read_table(path, RUN_COLUMNS), path.with_name("curves.csv")
+    for line in runs.index[~runs["protocol"].isin(PUBLISHED) | (runs[["experiment", *KEY]] == "").any(axis=1)]:
+        raise InputError(f"{path}, line {line}: it needs an experiment, an env_id, a fingerprint and a known protocol")
+    points = read_table(beside, CURVE_COLUMNS) if beside.exists() else pd.DataFrame(columns=CURVE_COLUMNS)
+    points = points.sort_values("global_step")
+    rows, points = points.groupby(KEY).indices, points.drop(columns=KEY)
+    return runs.assign(
+        name=[
+            re.sub(r"( \[[0-9a-f]+\])+$", "", run.experiment).removesuffix(f" {run.changed_flags}")
+            for run in runs.itertuples()
+        ],
+        curve=[points.take(rows.get(key, [])).reset_index(drop=True) for key in runs[KEY].itertuples(False, None)],
+        settings=[dict(flag.partition("=")[::2] for flag in flags.split()) for flags in runs["changed_flags"]],
+        folder=None,
+        finished=True,
     )
-
-    for line, row in enumerate(rows, start=top + 2):
-        if not "".join(row).strip():
-            continue
-        cells = dict(zip(header, map(str.strip, row)))
-        if not cells.keys() >= set(columns) or "".join(row[len(header) :]).strip():
-            raise InputError(f"{path}, line {line}: {len(row)} cells under {len(header)} columns")
-        parsed: dict[str, Any] = {"line": line}
-        for name in columns:
-            try:
-                text = cells[name].removeprefix("'")
-                parsed[name] = text if name in TEXT_COLUMNS else parse_number(name, text, decimal_comma)
-            except ValueError as error:
-                raise InputError(
-                    f"{path}, line {line}: {name} is {cells[name]!r}; write it as a plain number"
-                ) from error
-        parsed["env_id"] = parsed["env_id"].lower().replace(" ", "_")
-        parsed["key"] = parsed["fingerprint"].lower(), parsed["env_id"], parsed["seed"]
-        yield parsed
-
-
-def read_records(path: Path) -> list[Record]:
-    """The records in a runs.csv, with their curves if a curves.csv lies beside it."""
-    curves = defaultdict(list)
-    if path.with_name("curves.csv").exists():
-        for row in read_rows(path.with_name("curves.csv"), CURVE_COLUMNS):
-            curves[row["key"]].append([row["global_step"], row["seconds"], row["return"]])
-    records = []
-    for row in read_rows(path, RUN_COLUMNS):
-        if row["protocol"].lower() not in PUBLISHED or not all([row["experiment"], *row["key"][:2]]):
-            raise InputError(
-                f"{path}, line {row['line']}: it needs an experiment, an env_id, a fingerprint and a known protocol"
-            )
-        records.append(
-            Record(
-                name=row["experiment"]
-                .removesuffix(f" [{row['script_hash']}]")
-                .removesuffix(f" {row['changed_flags']}"),
-                flags=tuple(row["changed_flags"].split()),
-                fingerprint=row["key"][0],
-                script_hash=row["script_hash"].lower(),
-                protocol=row["protocol"].lower(),
-                env_id=row["env_id"],
-                seed=row["seed"],
-                numbers={name: row[name] for name in Record.NUMBERS},
-                commit=row["commit"],
-                curve=np.array(sorted(curves[row["key"]], key=lambda point: point[0]), dtype=float).reshape(-1, 3),
-            )
-        )
-    return records

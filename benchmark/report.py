@@ -1,22 +1,23 @@
-"""Make tables, learning curves and statistics from finished runs.
+"""Make tables, curves and statistics from runs.
 
 python -m benchmark.report runs --baselines --out report
 """
 
-import sys
-from collections.abc import Iterator
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import tyro
 
-from .cli import InputError, short_errors
+from .cli import InputError, leave_out, short_errors
 
-if TYPE_CHECKING:
-    from .records import Record
+if TYPE_CHECKING:  # pandas, SciPy and matplotlib are slow to import, and --help needs none of them
+    import pandas as pd
 
-BASELINES = Path(__file__).parent / "results"
+    from .markup import Table
+
+MOST_CURVES = 12
 
 
 @dataclass
@@ -24,83 +25,82 @@ class Args:
     runs: tyro.conf.Positional[list[Path]]  # folders of runs, single runs, or exported records
     out: Path = Path("report")  # where the tables and figures go
     baselines: bool = False  # add this project's published runs: at the defaults, and any as long as yours
-    metric: Literal["overall", "last", "eval"] = "eval"  # the score that is compared across games
+    metric: Literal["overall", "last", "eval", "eval_sampled"] | None = None
+    """The score that is compared across games. By default eval, or eval_sampled if a run has only that."""
+    plot: tuple[str, ...] = ()  # columns of metrics.csv to draw too, such as losses/kl
+    unfinished: bool = False  # also draw unfinished runs, which stay out of every table
     export: bool = False  # also add the runs to runs.csv and curves.csv in --out
 
 
-def leave_out(what: object, why: str) -> None:
-    print(f"left out {what}: {why}", file=sys.stderr)
+def make_tables(runs: "pd.DataFrame", metric: str) -> dict[str, "Table"]:
+    """By file name. A table without rows has nothing to compare."""
+    from . import tables
+    from .runs import read_evaluations
+
+    made, evaluations = {}, read_evaluations(runs)
+    for protocol, chosen in runs.groupby("protocol"):
+        for label in chosen.loc[chosen[metric].isna(), "experiment"].unique():
+            leave_out(f"runs of {label} from the comparisons", f"they have no {metric}")
+        made[f"{protocol}_scores"] = tables.scores_table(chosen)
+        made[f"{protocol}_iqm"] = tables.iqm_table(chosen, metric)
+        made[f"{protocol}_improvement"] = tables.improvement_table(chosen, metric)
+        made[f"{protocol}_flags"] = tables.flags_table(chosen, metric)
+    for protocol in tables.PUBLISHED:
+        made[f"{protocol}_evaluations"] = tables.evaluations_table(
+            protocol, evaluations[evaluations.protocol == protocol]
+        )
+    return made
 
 
-def find_records(path: Path) -> Iterator["Record"]:
-    from .folders import read_run
-    from .records import read_records
+def write_figures(runs: "pd.DataFrame", metric: str, columns: tuple[str, ...], stem: Path) -> None:
+    """One protocol's figures."""
+    from . import plots, tables
+    from .records import CURVE_POINTS
 
-    if not path.exists():
-        raise InputError(f"{path} does not exist")
-    if path.is_file() or (path / "runs.csv").exists():
-        yield from read_records(path if path.is_file() else path / "runs.csv")
-    for config in sorted(path.rglob("config.json")):
-        folder = config.parent
-        if (folder / "summary.json").exists():
-            try:
-                yield read_run(folder)
-            except (OSError, ValueError, KeyError) as error:
-                leave_out(folder, f"damaged ({type(error).__name__}: {error})")
-        elif (folder / "script.py").exists():
-            leave_out(folder, "unfinished")
-
-
-def gather(paths: list[Path], baselines: bool = False) -> list["Record"]:
-    """Each run once, however many of the paths hold it. Our shorter runs join only runs of their own length."""
-    found = [(path, record) for path in paths for record in find_records(path.expanduser())]
-    if baselines:
-        budgets = {record.budget for _, record in found}
-        found += [(BASELINES, ours) for ours in find_records(BASELINES) if not ours.flags or ours.budget in budgets]
-    records: dict[tuple[str, str, int], Record] = {}
-    for path, record in found:
-        kept = records.setdefault(record.key, record)
-        if kept is not record:
-            kept.commit = kept.commit or record.commit
-            leave_out(f"{record.name}, {record.env_id}, seed {record.seed} in {path}", f"a repeat of {kept.name}'s run")
-    if not records:
-        raise InputError(f"no finished run in {', '.join(map(str, paths)) or 'no path'}")
-    return list(records.values())
+    searches = tables.searches(runs, metric)
+    if any(not values.empty for values, _ in searches.values()):
+        plots.save(plots.draw_searches(searches), Path(f"{stem}_flags"))
+    scores = tables.normalised(runs, metric)
+    if worst := sorted(scores, key=lambda label: -tables.strength(scores[label]))[MOST_CURVES:]:
+        leave_out(f"the curves of {len(worst)} experiments", f"only the best {MOST_CURVES} are drawn")
+    runs = runs[~runs["experiment"].isin(worst)]
+    figures = {axis: (axis, "return") for axis in plots.AXES} | {re.sub(r"\W", "-", x): ("steps", x) for x in columns}
+    for name, (axis, column) in figures.items():
+        has_it = runs["curve"].map(lambda curve, column=column: column in curve and len(curve) == CURVE_POINTS)
+        if not has_it.all() and name != "seconds":
+            leave_out(f"{sum(~has_it)} runs from {stem.name}_{name}", f"they have no curve of {column}")
+        if has_it.any():
+            plots.save(plots.draw_curves(runs[has_it], axis, column), Path(f"{stem}_{name}"))
 
 
 def report(args: Args) -> None:
-    from .curves import write_curves  # pandas, SciPy and matplotlib are slow to import, and --help needs none of them
-    from .experiments import group, shared_flags
-    from .records import export
-    from .tables import improvement_table, iqm_table, scores_table
+    import pandas as pd
+
+    from .records import labelled, shared_flags, write_records
+    from .runs import read_runs, with_baselines
 
     out = args.out.expanduser()
     earlier = [out / "runs.csv"] if args.export and (out / "runs.csv").exists() else []
-    records = gather([*earlier, *args.runs], args.baselines)
+    own = read_runs([*earlier, *args.runs], args.plot, args.unfinished)
+    for column in set(args.plot).difference(*own["curve"]):
+        header = next((pd.read_csv(folder / "metrics.csv", nrows=0) for folder in own["folder"].dropna()), "")
+        raise InputError(f"--plot: no run folder has a column {column}; the first has {', '.join(header) or 'none'}")
+    runs = with_baselines(own) if args.baselines else own
+    runs = pd.concat(labelled(chosen, omit=shared_flags(chosen)) for _, chosen in runs.groupby("protocol"))
+    finished = runs[runs["finished"]]
+    metric = args.metric or ("eval" if finished["eval"].notna().all() else "eval_sampled")
     out.mkdir(parents=True, exist_ok=True)
-    if args.export:
-        export(gather([*earlier, *args.runs]) if args.baselines else records, out)
-    for protocol in sorted({record.protocol for record in records}):
-        runs = [record for record in records if record.protocol == protocol]
-        experiments = group(runs)
-        tables = {
-            "scores": scores_table(protocol, experiments, shared_flags(runs)),
-            "iqm": iqm_table(protocol, experiments, args.metric),
-            "improvement": improvement_table(protocol, experiments, args.metric),
-        }
-        for name, table in tables.items():
-            if table.rows:
-                table.write(out / f"{protocol}_{name}")
-                print(table.markdown())
-            else:  # nothing to compare, so an earlier report's table must not pass for this one's
-                if len(experiments) > 1:
-                    leave_out(f"{protocol}_{name}", "the experiments have no game in common")
-                for suffix in ("md", "tex", "csv"):
-                    (out / f"{protocol}_{name}.{suffix}").unlink(missing_ok=True)
-        if bare := sum(not run.has_curve for run in runs):
-            leave_out(f"the curves of {bare} {protocol} runs", "missing from curves.csv")
-        write_curves(experiments, out / protocol)
-    print(f"{len(records)} runs reported in {out}")
+    if args.export and own["finished"].any():
+        write_records(own[own["finished"]], out)
+    made = make_tables(finished, metric)
+    for name, table in made.items():
+        for suffix in ("md", "tex", "csv", "png", "pdf"):  # an earlier report's must not pass for this one's
+            (out / f"{name}.{suffix}").unlink(missing_ok=True)
+        if table.rows:
+            table.write(out / name)
+    for protocol, chosen in runs.groupby("protocol"):
+        write_figures(chosen, metric, args.plot, out / protocol)
+    print(*(table.markdown() for table in made.values() if table.rows), f"{len(runs)} runs reported in {out}", sep="\n")
 
 
 def main() -> None:

@@ -1,68 +1,68 @@
-"""Make a GIF of a run's agent playing. For RS, bars show the policy before and after the improvement.
+"""Make a GIF of a run's agent playing, beside its policy, its action values and their advantages.
 
-This runs the script.py in the run's folder, so use it only on runs that you trust.
-
-    python -m benchmark.watch runs/asterix__rs_signpg__1__* --out play.gif
+python -m benchmark.watch runs/asterix__rs_signpg__1__FINGERPRINT --out play.gif
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import tyro
 
-from .cli import InputError, require_at_least, short_errors
+from .cli import InputError, require_within, short_errors
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # torch is slow to import, and --help does not need it
+    from .agent import Agent
     from .frames import Moment
-
-MAX_STEPS = 3000  # every frame is held in memory until the GIF is written
 
 
 @dataclass
 class Args:
-    run: tyro.conf.Positional[Path]  # a run folder, finished or not
+    run: tyro.conf.Positional[Path]  # a run folder, finished or not, or a snapshot
     out: Path = Path("play.gif")  # the GIF to write
     seed: int = 1  # which episode to play
     steps: int = 500  # stop here if the episode has not ended
     fps: int = 10  # game steps a second
+    trust: bool = False  # run the folder's script.py although it is neither ours nor yours
 
 
-def play(folder: Path, seed: int, steps: int) -> Iterator["Moment"]:
-    from .agents import load_agent
+def play(agent: "Agent", steps: int) -> Iterator["Moment"]:
+    import torch
+
     from .frames import Moment
 
-    script, args, network, games, rng = load_agent(folder, seed, num_copies=1)
-    names, score = [games.copies[0].env.action_map[action] for action in games.action_set], 0.0
-
+    games, generator, score = agent.make_games(1), torch.Generator().manual_seed(agent.args.seed), 0.0
+    names = [games.copies[0].env.action_map[action] for action in games.action_set]
     for step in range(steps):
-        seen = games.observe()
-        acting_logits = script.think(network, seen, args)[0]
-        logits = [acting_logits]
-        if hasattr(args, "improved_sampling"):
-            logits = [script.think(network, seen, replace(args, improved_sampling=on))[0] for on in (False, True)]
-        actions = script.sample(acting_logits, rng)
-        policies = [x[0].softmax(dim=0).tolist() for x in logits]
-        yield Moment(games.copies[0].state(), names, policies, int(actions[0]), score, step)
-        rewards, done, _, _ = games.step(actions)
-        score += float(rewards[0])
-        if done[0]:
+        thought = agent.think(observations := games.observe())
+        actions = agent.policy(observations).multinomial(1, generator=generator)[0]
+        policies = [x.tolist() for x in (thought.policy, thought.improved_policy) if x is not None]
+        q = [] if thought.q is None else thought.q.tolist()
+        yield Moment(games.copies[0].state(), names, policies, q, int(actions), score, step)
+        (reward,), (done,) = agent.step(games, actions)
+        score += reward
+        if done:
             return
 
 
 def watch(args: Args) -> None:
+    require_within(0, 2**32 - 1, seed=args.seed)
+    require_within(1, 3000, steps=args.steps)  # every frame is held in memory until the GIF is written
+    require_within(1, 50, fps=args.fps)
+    if args.out.suffix.lower() != ".gif":
+        raise InputError("--out must end in .gif")
+    import torch
+
+    from .agent import load_agent
     from .frames import draw
 
-    require_at_least(0, seed=args.seed)
-    require_at_least(1, steps=args.steps, fps=args.fps)
-    if args.steps > MAX_STEPS or args.fps > 50 or args.out.suffix.lower() != ".gif":
-        raise InputError(f"--steps is at most {MAX_STEPS}, --fps is at most 50, and --out must end in .gif")
-    frames = [draw(moment) for moment in play(args.run.expanduser(), args.seed, args.steps)]
+    torch.set_num_threads(1)
+    frames = [draw(moment) for moment in play(load_agent(args.run, args.trust).with_args(seed=args.seed), args.steps)]
     out = args.out.expanduser()
     out.parent.mkdir(parents=True, exist_ok=True)
     durations = [1000 // args.fps] * (len(frames) - 1) + [1500]
-    frames[0].save(out, save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    frames[0].save(out, save_all=True, append_images=frames[1:], duration=durations, loop=0, optimize=False)
     print(f"{out}: {len(frames)} steps")
 
 

@@ -36,11 +36,11 @@ def policy_gradient(mdp: MDP, logits: np.ndarray, advantages: np.ndarray) -> np.
 
 
 def npg(mdp: MDP, logits: np.ndarray, advantages: np.ndarray) -> np.ndarray:
-    return rs_npg.improve(torch.tensor(logits), torch.tensor(advantages), rs_npg.Args(eta=0.1, gamma=GAMMA)).numpy()
+    return rs_npg.improve(torch.tensor(logits), torch.tensor(advantages), eta=0.1, gamma=GAMMA).numpy()
 
 
 def signpg(mdp: MDP, logits: np.ndarray, advantages: np.ndarray) -> np.ndarray:
-    return rs_signpg.improve(torch.tensor(logits), torch.tensor(advantages), rs_signpg.Args(eta=0.1)).numpy()
+    return rs_signpg.improve(torch.tensor(logits), torch.tensor(advantages), eta=0.1).numpy()
 
 
 def advantages_of(q: np.ndarray, logits: np.ndarray) -> np.ndarray:

@@ -1,3 +1,4 @@
+import signal
 import sys
 
 import pytest
@@ -17,11 +18,13 @@ def command(monkeypatch, capsys):
     def call(module, *words):
         monkeypatch.setattr(sys, "argv", [module.__name__, *map(str, words)])
         capsys.readouterr()
+        interrupt = signal.getsignal(signal.SIGINT)
         try:
             module.main()
             code = 0
         except SystemExit as stop:
             code = stop.code or 0
+        signal.signal(signal.SIGINT, interrupt)
         out, err = capsys.readouterr()
         return (1, out, err + code + "\n") if isinstance(code, str) else (code, out, err)
 

@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
 from examples import access_control, discounting, no_best_policy, rs_gymnasium
 from examples import improvement_operators as operators
@@ -74,10 +75,10 @@ def test_a_truncated_episode_hands_over_its_final_observation_and_the_next_start
     tasks, bare = rs_gymnasium.Tasks("MountainCar-v0", 1, seed, reward_scale=1.0), gym.make("MountainCar-v0")
     bare.reset(seed=int(seed.generate_state(1)[0]))
     for _ in range(200):
-        _, done, capped, final = tasks.step(np.array([2]))
+        _, done, final = tasks.step(torch.tensor([[2]]))
         observation, *_ = bare.step(2)
-    assert done[0] and capped[0] and tasks.returns == [[-200]]
-    np.testing.assert_array_equal(final[0], observation)
+    assert done[0] and tasks.returns == [[-200]]
+    np.testing.assert_array_equal(final[0], [observation])
     np.testing.assert_array_equal(tasks.observe()[0], bare.reset()[0])
 
 

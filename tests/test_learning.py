@@ -2,7 +2,6 @@
 
 import minatar
 import numpy as np
-import pytest
 from helpers import SCRIPTS, over, read_checkpoint, read_json, seen, train_tiny
 
 import ppo_baseline

@@ -117,6 +117,7 @@ def test_editing_a_module_that_the_copy_imports_makes_another_experiment(edits, 
 
 
 def test_comments_and_layout_do_not_stop_a_run_from_resuming_and_code_does(tmp_path, capsys):
+    pytest.importorskip("ruff", reason="needs requirements-dev.txt")
     crash(rs_signpg, tmp_path / "runs", update=3)
     source = edited(rs_signpg, ("The paper's operator", "The operator"), (OPERATOR, "    # why\n" + OPERATOR))
     formatter = [

@@ -2,13 +2,14 @@
 
 import math
 
+import pandas as pd
 import pytest
 import torch
 from helpers import read_csv, train_tiny
 
 import rs_signpg
-from benchmark import folders, publish, rank
-from benchmark.records import Record
+from benchmark import runs
+from benchmark.dev import publish, rank
 
 
 @pytest.mark.parametrize(
@@ -34,7 +35,8 @@ def project(tmp_path, monkeypatch):
     """Empty records, and a page that shows the ablations."""
     (tmp_path / "page.md").write_text("<!-- table: ablations -->\n<!-- end -->")
     (tmp_path / "results").mkdir()
-    rank.write_ranks(tmp_path / "results" / "ranks.csv", {})
+    (tmp_path / "results" / "ranks.csv").write_text("fingerprint,env_id,seed,effective_rank\n")
+    monkeypatch.setattr(runs, "commit_of", lambda _: "abc1234")
     monkeypatch.setattr(publish, "BASELINES", tmp_path / "results")
     monkeypatch.setattr(publish, "PAGES", [tmp_path / "page.md"])
     monkeypatch.setattr(publish, "FIGURES", tmp_path)
@@ -42,41 +44,40 @@ def project(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_added_runs_join_the_earlier_ones_in_the_ablation_table(project, command, monkeypatch):
-    monkeypatch.setattr(folders, "commit_of", lambda _: "abc1234")
-    for runs, feature_coef in [("first", 0.5), ("second", 0.0)]:
-        folder = train_tiny(rs_signpg, project / runs, protocol="paper", feature_coef=feature_coef)
-        assert command(publish, project / runs)[0] == 0
+def test_added_runs_join_the_earlier_ones_in_the_ablation_table(project, command):
+    for name, feature_coef in [("first", 0.5), ("second", 0.0)]:
+        folder = train_tiny(rs_signpg, project / name, protocol="paper", feature_coef=feature_coef)
+        assert command(publish, project / name)[0] == 0
+    assert "Made at commit abc1234." in (project / "page.md").read_text()
     assert [len(read_csv(project / "results" / name)) for name in ("runs.csv", "ranks.csv")] == [2, 2]
-    row = f"| Rank | rs\\_signpg feature\\_coef=0.0 | 1 | {round(rank.feature_rank(folder), 2):.1f} |  |  |  |  |"
+    row = f"| Rank | rs\\_signpg feature\\_coef=0.0 | 1 | {round(rank.feature_rank(folder), 2):.1f} |"
     assert row in (project / "page.md").read_text() and (project / "ablations_steps.png").exists()
 
 
 def test_ablations_are_compared_with_the_whole_agent():
-    def runs(flags, overalls, evals):
-        for seed, (overall, final) in enumerate(zip(overalls, evals)):
-            numbers = {"overall": overall, "eval": final}
-            yield Record("rs", (*flags, "total_timesteps=9"), str(flags), "", "paper", "asterix", seed, numbers, "", [])
-
-    records = [*runs(["adv_coef=0"], [1, 2], [7, 8]), *runs([], [3, 4], [5, 6])]
-    assert publish.ablation_wins(records).cells()[1:] == [
-        ["rs adv_coef=0", "1", "2", "1.00 (1.00 to 1.00)", "0.00 (0.00 to 0.00)"]
-    ]
-    assert publish.ablation_table(records).cells()[1][:4] == ["Overall", "rs adv_coef=0", "2", "1.5 ± 0.7"]
+    scores = {"experiment": ["rs adv_coef=0"] * 2 + ["rs"] * 2, "overall": [1, 2, 3, 4], "eval_sampled": [7, 8, 5, 6]}
+    table = publish.ablation_wins(pd.DataFrame(scores | {"protocol": "paper", "env_id": "asterix"}))
+    assert table.cells()[1:] == [["rs adv_coef=0", "1", "2", "1.00 (1.00 to 1.00)", "0.00 (0.00 to 0.00)"]]
 
 
-def test_the_ablations_figure_shows_the_papers_ideas_and_the_others_show_everything():
-    chosen = publish.selections()
-    assert {experiment.label for experiment in publish.drawn(chosen["ablations"])} == {
-        "rs_signpg",
-        "rs_signpg feature_coef=0.0",
-        "rs_signpg improved_sampling=False",
-    }
-    assert len(publish.drawn(chosen["sarsa"])) == 2
-
-
-def test_a_run_of_uncommitted_code_is_refused(project, command, monkeypatch):
-    monkeypatch.setattr(folders, "commit_of", lambda _: "")
-    train_tiny(rs_signpg, project / "runs", protocol="paper")
-    code, _, err = command(publish, project / "runs")
-    assert code == 2 and "commit it first" in err and not (project / "results" / "runs.csv").exists()
+@pytest.mark.parametrize(
+    "fault, cause",
+    [
+        ("uncommitted", "commit it first"),
+        ("short", "128 steps"),
+        ("other game", "on any game"),
+        ("stranger", "--trust"),
+    ],
+)
+def test_publishing_is_all_or_nothing(fault, cause, project, command, monkeypatch):
+    for seed in (1, 2):
+        train_tiny(rs_signpg, project / "good", protocol="paper", seed=seed)
+    settings = {"short": {"total_timesteps": 128}, "other game": {"env_id": "breakout", "eta": 1}}.get(fault, {})
+    folder = train_tiny(rs_signpg, project / "bad", protocol="paper", seed=3, **settings)
+    if fault == "uncommitted":
+        monkeypatch.setattr(runs, "commit_of", lambda _: "")
+    if fault == "stranger":
+        (folder / "script.py").write_text("raise SystemExit('it ran')")
+    before = {path: path.read_bytes() for path in project.rglob("*.*")}
+    code, _, err = command(publish, project / "good", project / "bad")
+    assert code == 2 and cause in err and {path: path.read_bytes() for path in project.rglob("*.*")} == before

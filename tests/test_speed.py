@@ -1,34 +1,45 @@
-"""The speed benchmark compares like with like, and its parts add up. No test here judges a time."""
+"""The speed benchmark compares like with like, and books time where it is spent. No test here judges a time."""
 
+import itertools
+import time
 from collections import Counter
 
 import pytest
 import torch
+from minatar import Environment
 
 import rs_signpg
-from benchmark import sb3_ppo, speed
+from benchmark.dev import speed
+
+sb3_ppo = pytest.importorskip("benchmark.dev.sb3_ppo", reason="needs requirements-dev.txt")
 
 
-def test_the_peer_has_our_hidden_layers():
+def test_the_peer_has_our_hidden_layers_and_no_others():
     peer = sb3_ppo.make_model(sb3_ppo.Settings(num_envs=2, our_network=True)).policy
-    ours = rs_signpg.Network(4, 5)
-    assert [w.numel() for w in peer.features_extractor.parameters()] == [w.numel() for w in ours.trunk.parameters()]
-    assert not list(peer.mlp_extractor.parameters())
+    ours = sum(weight.numel() for weight in rs_signpg.PooledTrunk(4).parameters())
+    assert sum(weight.numel() for weight in peer.parameters()) == ours + (128 + 1) * (5 + 1)
 
 
-def test_the_peer_makes_as_many_gradient_steps_as_we_do():
-    work = {"num_envs": 2, "num_steps": 4, "num_minibatches": 2, "update_epochs": 1, "early_epochs": 3}
-    steps = Counter()
-    with speed.stopwatch(steps, torch.optim.Adam, "step"):
-        speed.time_peer(40, our_network=True, **work)
-    theirs = steps.pop("step_calls")
-    with speed.stopwatch(steps, rs_signpg.Optimizer, "step"):
-        speed.time_script(rs_signpg, 40, eval_episodes=1, max_episode_steps=50, **work)
-    assert steps["step_calls"] == theirs == 2 * (40 + 2 * 3)
+def test_at_the_same_work_the_peer_makes_as_many_gradient_steps_as_we_do(monkeypatch):
+    contestants, counts = {}, []
+    monkeypatch.setattr(speed, "alternate", lambda runs, _: contestants.update(runs) or 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        speed.compare([rs_signpg], speed.Args(batches=2))
+    for name in ("rs_signpg", "SB3 PPO, same work"):
+        with speed.stopwatch(calls := Counter(), torch.optim.Adam, "step"), speed.stopwatch(calls, Environment, "act"):
+            contestants[name]()
+        counts.append((calls["step_calls"], calls["act_calls"]))
+    assert counts == [(2 * 8, 2 * 2048)] * 2
 
 
-def test_the_benchmark_prints_the_comparison_and_the_split(command):
-    code, out, _ = command(speed, "--batches", 1, "--rounds", 1)
-    assert code == 0 and "SB3 PPO, same work" in out
-    shares = [int(line.split()[-1].rstrip("%")) for line in out.splitlines() if line.endswith("%")]
-    assert len(shares) == 4 and sum(shares) == pytest.approx(100, abs=2)
+@pytest.mark.parametrize(
+    "part, owner, name, per_step",
+    [("games", Environment, "act", 1), ("acting", torch, "multinomial", 1 / 4), ("learning", torch, "randperm", 1 / 8)],
+)
+def test_time_is_booked_to_the_part_that_spent_it(part, owner, name, per_step, monkeypatch):
+    function, calls, ticks = getattr(owner, name), [], itertools.count()
+    monkeypatch.setattr(owner, name, lambda *inputs: calls.append(1) or function(*inputs))
+    monkeypatch.setattr(time, "perf_counter", lambda: len(calls) + 1e-9 * next(ticks))  # only that call takes time
+    times = speed.time_script(rs_signpg, 2, num_envs=4, num_steps=2)
+    expected = dict.fromkeys(["games", "acting", "learning"], 0) | dict.fromkeys([part, "total"], 1e6 * per_step)
+    assert {key: times[key] for key in expected} == pytest.approx(expected, abs=1)

@@ -1,12 +1,38 @@
-"""Run a sweep's jobs as a Slurm job array."""
+"""Run a sweep's jobs: on this machine, or as a Slurm job array."""
 
+import os
 import shutil
 import signal
+import subprocess
 import time
 from dataclasses import dataclass
+from typing import Any
 
-from .cli import InputError, require_at_least
-from .grid import Job
+from .cli import InputError, require_within
+from .jobs import Job
+
+ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE")
+
+
+class LocalPool:
+    def __init__(self, jobs: list[Job], workers: int | None) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self.waiting, self.workers = list(jobs), workers or max(1, cores // jobs[0].threads)
+        self.running: dict[Job, subprocess.Popen[bytes]] = {}
+
+    def advance(self) -> dict[Job, bool]:
+        """Fill the free places. Returns the jobs that have ended since the last call, and whether each succeeded."""
+        ended = {job: code == 0 for job, child in self.running.items() if (code := child.poll()) is not None}
+        self.running = {job: child for job, child in self.running.items() if job not in ended}
+        while self.waiting and len(self.running) < self.workers:
+            job = self.waiting.pop(0)
+            self.running[job] = job.start()
+        return ended
+
+    def stop(self) -> None:
+        for child in self.running.values():
+            child.terminate()
+            child.wait()
 
 
 @dataclass
@@ -39,9 +65,11 @@ class SlurmPool:
     def __init__(self, jobs: list[Job], options: SlurmOptions, workers: int | None) -> None:
         import submitit
 
-        require_at_least(5, **{"slurm.minutes": options.minutes})  # the last two or three go to the warning signal
+        require_within(5, 10**6, **{"slurm.minutes": options.minutes})  # two or three go to the warning signal
         if not shutil.which("sbatch"):
             raise InputError("--slurm.partition needs Slurm, and there is no sbatch here")
+        watcher: Any = submitit.SlurmJob.watcher  # by itself, it takes any state that it does not know for an end
+        watcher.is_done = lambda job_id, mode="standard": watcher.get_state(job_id, mode).startswith(ENDED)
         executor = submitit.SlurmExecutor(jobs[0].runs_dir / "logs" / "slurm", max_num_timeout=100)
         executor.update_parameters(
             job_name="rs-sweep",

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pandas as pd
+
 from .records import write_csv
 
 LATEX = {character: "\\" + character for character in "#$%&_{}"} | {
@@ -35,11 +37,16 @@ class Table:
     caption: str
     rows: list[dict[str, str | Figures]]
 
+    def columns(self) -> list[str]:
+        """Those that have something to show."""
+        return [name for name in self.rows[0] if any(str(row[name]) for row in self.rows)]
+
     def cells(self) -> list[list[str]]:
-        return [list(self.rows[0]), *([str(cell) for cell in row.values()] for row in self.rows)]
+        columns = self.columns()
+        return [columns, *([str(row[name]) for name in columns] for row in self.rows)]
 
     def alignment(self) -> list[str]:
-        return ["r" if isinstance(cell, Figures) else "l" for cell in self.rows[0].values()]
+        return ["r" if isinstance(self.rows[0][name], Figures) else "l" for name in self.columns()]
 
     def markdown(self) -> str:
         header, *body = (f"| {' | '.join(map(escape_markdown, row))} |" for row in self.cells())
@@ -63,8 +70,8 @@ class Table:
         flat: list[dict[str, Any]] = [{} for _ in self.rows]
         for cells, row in zip(flat, self.rows):
             for name, cell in row.items():
-                cells |= cell.numbers if isinstance(cell, Figures) else {name.lower(): cell}
-        write_csv(stem.with_suffix(".csv"), list(flat[0]), [list(cells.values()) for cells in flat])
+                cells |= cell.numbers if isinstance(cell, Figures) else {name.lower().replace(" ", "_"): cell}
+        write_csv(stem.with_suffix(".csv"), pd.DataFrame(flat, dtype=object))
 
 
 def escape_markdown(text: str) -> str:

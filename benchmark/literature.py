@@ -29,17 +29,18 @@ PUBLISHED = {
             {"overall": (0.2, 0.2, 1.3, 1.2, 2.2), "last": (2.2, 15.0, 1.2, 28.5, 18.0)},
         ),
     ],
-    # Regularized Dueling Q-learning and its DQN, from the logs in github.com/brett-daley/reg-duel-q
+    # Regularized Dueling Q-learning and its DQN, from the logs in github.com/brett-daley/reg-duel-q: the final
+    # agents' means over 1,000 episodes at epsilon 0.01
     "standard": [
-        Published("RDQ (reg-duel-q)", 30, {"last": (40.5, 57.7, 62.9, 83.1, 167.1)}, {}),
-        Published("DQN (reg-duel-q)", 30, {"last": (37.0, 44.1, 60.5, 72.7, 147.8)}, {}),
+        Published("RDQ (reg-duel-q)", 30, {"eval": (40.5, 57.7, 62.9, 83.1, 167.1)}, {}),
+        Published("DQN (reg-duel-q)", 30, {"eval": (37.0, 44.1, 60.5, 72.7, 147.8)}, {}),
     ],
 }
 
 
 def unit_metric(protocol: str, metric: str) -> str:
-    """Which of the reference's scores normalises this metric: the same one if it was published, or else Last."""
-    return metric if metric in PUBLISHED[protocol][0].means else "last"
+    """Which of the reference's scores normalises this metric: the same one if it was published, or its final one."""
+    return metric if metric in PUBLISHED[protocol][0].means else list(PUBLISHED[protocol][0].means)[-1]
 
 
 def unit(protocol: str, metric: str, env_id: str) -> float:

@@ -7,7 +7,6 @@ import contextlib
 import importlib
 import importlib.util
 import io
-import shutil
 import statistics
 import subprocess
 import sys
@@ -23,17 +22,17 @@ from unittest import mock
 
 import tyro
 
-from .cli import InputError, require_at_least, short_errors
-from .published import GAMES
+from ..cli import InputError, require_within, short_errors
+from ..literature import GAMES
 
 
 @dataclass
 class Args:
     scripts: tuple[str, ...] = ("rs_signpg",)  # modules to time; the comparison and --wide use the first
     env_id: str = "asterix"  # the game
-    batches: int = 20  # length of one timed run; a multiple of 20 has a full run's share of early passes
+    batches: int = 20  # length of one timed run
     rounds: int = 3  # timed runs of each; the median is shown
-    wide: bool = False  # also time other games, numbers of copies and flags, start-up, checkpoints and evaluation
+    wide: bool = False  # also time other games, numbers of copies and flags, start-up and checkpoints
 
 
 @contextlib.contextmanager
@@ -41,9 +40,9 @@ def stopwatch(seconds: Counter[str], owner: object, name: str) -> Iterator[None]
     """Add the time spent in one function to seconds[name], and its calls to seconds[name + "_calls"]."""
     function = getattr(owner, name)
 
-    def timed(*inputs: Any) -> Any:
+    def timed(*inputs: Any, **options: Any) -> Any:
         start = time.perf_counter()
-        result = function(*inputs)
+        result = function(*inputs, **options)
         seconds.update({name: time.perf_counter() - start, f"{name}_calls": 1})
         return result
 
@@ -52,58 +51,27 @@ def stopwatch(seconds: Counter[str], owner: object, name: str) -> Iterator[None]
 
 
 def time_script(script: ModuleType, batches: int, **settings: Any) -> dict[str, float]:
-    """One real run. Its parts are in microseconds a step, a checkpoint in ms, and evaluation in seconds."""
+    """One real run. Its parts are in microseconds a step, and a checkpoint in ms."""
     seconds: Counter[str] = Counter()
-    in_training: Counter[str] = Counter()
-    evaluate = script.evaluate
-
-    def evaluate_apart(*inputs: Any) -> Any:
-        in_training.update(seconds)
-        return evaluate(*inputs)
-
     with contextlib.ExitStack() as stack:
-        args = script.Args(runs_dir=Path(stack.enter_context(tempfile.TemporaryDirectory())), **settings)
-        stack.enter_context(mock.patch.object(script, "evaluate", evaluate_apart))
+        args = script.Args(runs_dir=stack.enter_context(tempfile.TemporaryDirectory()), **settings)
+        stack.enter_context(mock.patch.object(script, "evaluate", lambda *_: []))
         stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
         stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
-        parts = {script.Games: "step observe", script.Run: "log save", script: "update orthogonalize evaluate"}
+        parts = {script.Games: "step observe", script.Run: "write", script: "rollout"}
         for owner, names in parts.items():
             for name in filter(lambda name: hasattr(owner, name), names.split()):
                 stack.enter_context(stopwatch(seconds, owner, name))
         summary = script.train(replace(args, total_timesteps=batches * args.num_envs * args.num_steps))
     per_step = 1e6 / summary["global_step"]
-    total, games = summary["seconds"], in_training["step"] + in_training["observe"]
+    total, games = summary["seconds"], seconds["step"] + seconds["observe"]
     return {
         "total": total * per_step,
         "games": games * per_step,
-        "acting": (total - games - seconds["update"] - seconds["log"]) * per_step,
-        "learning": seconds["update"] * per_step,
-        "muon": seconds["orthogonalize"] * per_step,
-        "logging": seconds["log"] * per_step,
-        "checkpoint": 1e3 * seconds["save"] / seconds["save_calls"],
-        "evaluation": seconds["evaluate"],
+        "acting": (seconds["rollout"] - games) * per_step,
+        "learning": (total - seconds["rollout"]) * per_step,
+        "checkpoint": 1e3 * seconds["write"] / (seconds["write_calls"] - 1),  # the last call writes only the summary
     }
-
-
-def time_products(script: ModuleType, env_id: str) -> dict[str, float]:
-    """The hidden layers' matrix products after the early passes, which no rewriting of the Python can save."""
-    import torch
-
-    args = script.checked(script.Args(env_id=env_id))
-    games, _ = script.make_games(args, 1, stream=0)
-    network, batch_size = script.Network(games.num_channels, games.num_actions), args.num_envs * args.num_steps
-    trunk, minibatch_size, products = network.trunk, batch_size // args.num_minibatches, []
-    first_layers = [(trunk.conv.weight[None], 9), (trunk.filters, 1)]
-    for index, (weights, windows) in enumerate([*first_layers, (trunk.hidden.weight[None], 1)]):
-        (groups, outputs, width), weights = weights.shape, weights.detach()
-        inputs, gradients = (torch.rand(groups, windows * minibatch_size, size) for size in (width, outputs))
-        a_pass = [(inputs, weights.mT), (gradients.mT, inputs)] + [(gradients, weights)] * (index >= len(first_layers))
-        products += a_pass * args.num_minibatches * args.update_epochs
-        products += [(torch.rand(groups, windows * args.num_envs, width), weights.mT)] * args.num_steps
-    start = time.perf_counter()
-    for left, right in products * 5:
-        left @ right
-    return {"total": 1e6 * (time.perf_counter() - start) / 5 / batch_size}
 
 
 def time_peer(batches: int, **settings: Any) -> dict[str, float]:
@@ -128,13 +96,13 @@ def compare(scripts: list[ModuleType], args: Args) -> None:
     env_id = scripts[0].checked(replace(defaults, env_id=args.env_id)).env_id
     contestants: dict[str, Any] = {s.__name__: lambda s=s: time_script(s, args.batches, env_id=env_id) for s in scripts}
     if has_peer := importlib.util.find_spec("stable_baselines3"):
-        work = ("num_envs", "num_steps", "num_minibatches", "update_epochs", "early_epochs")
+        work = ("num_envs", "num_steps", "num_minibatches", "update_epochs")
         shape = {name: value for name, value in vars(defaults).items() if name in work}
-        contestants["SB3 PPO, same work"] = lambda: time_peer(args.batches, env_id=env_id, our_network=True, **shape)
+        shape |= {"our_network": True, "normalize_rewards": False}
+        contestants["SB3 PPO, same work"] = lambda: time_peer(args.batches, env_id=env_id, **shape)
         contestants["SB3 PPO, tuned"] = lambda: time_peer(args.batches, env_id=env_id)
-    contestants["products"] = lambda: time_products(scripts[0], env_id)
     times = alternate(contestants, args.rounds)
-    products, split = times.pop("products")["total"], times[ours]
+    split = times[ours]
 
     print(f"{env_id + ', one thread':28}{'steps/s':>9}{'us/step':>9}{'time, against ' + ours:>26}")
     for name, timing in times.items():
@@ -142,10 +110,8 @@ def compare(scripts: list[ModuleType], args: Args) -> None:
     if not has_peer:
         print('For the comparison with Stable-Baselines3: pip install ".[speed]"')
     print(f"\nWhere the time of {ours} goes, in us/step:")
-    for part in ("games", "acting", "learning", "logging"):
+    for part in ("games", "acting", "learning"):
         print(f"  {part:10}{split[part]:6.1f}{split[part] / split['total']:6.0%}")
-    print(f"Muon's orthogonalisation is {split['muon']:.1f} of the learning.")
-    print(f"The games and the network's matrix products alone take {split['games'] + products:.1f}.")
 
 
 def time_command(*words: str) -> dict[str, float]:
@@ -157,9 +123,8 @@ def time_command(*words: str) -> dict[str, float]:
 def survey(script: ModuleType, args: Args) -> None:
     cases: dict[str, dict[str, Any]] = {env_id: {"env_id": env_id} for env_id in GAMES}
     cases |= {f"--num-envs {count}": {"num_envs": count} for count in (1, 16, 1024)}
-    cases |= {"--threads 2": {"threads": 2}, "--compile": {"compile": True}, "--track (offline)": {"track": True}}
-    if not shutil.which("c++"):
-        del cases["--compile"]
+    cases |= {"--network minatar": {"network": "minatar"}, "--threads 2": {"threads": 2}}
+    cases |= {"--tensorboard": {"tensorboard": True}, "--track (offline)": {"track": True}}
     runs: dict[str, Any] = {
         name: lambda case=case: time_script(
             script, max(2, args.batches * 64 // max(64, case.get("num_envs", 0))), **case
@@ -168,10 +133,10 @@ def survey(script: ModuleType, args: Args) -> None:
     }
     with mock.patch.dict("os.environ", WANDB_MODE="offline", WANDB_SILENT="true", WANDB_ERROR_REPORTING="false"):
         times = alternate(runs, args.rounds)
-    print(f"\n{script.__name__:20}{'steps/s':>9}{'speed':>8}{'games':>7}{'checkpoint':>12}{'evaluation':>12}")
+    print(f"\n{script.__name__:20}{'steps/s':>9}{'speed':>8}{'games':>7}{'checkpoint':>12}")
     for name, t in times.items():
         speed = f"{1e6 / t['total']:9,.0f}{times[GAMES[0]]['total'] / t['total']:7.2f}x{t['games'] / t['total']:7.0%}"
-        print(f"{name:20}{speed}{t['checkpoint']:9.0f} ms{t['evaluation']:10.2f} s")
+        print(f"{name:20}{speed}{t['checkpoint']:9.0f} ms")
 
     def shortest_run() -> dict[str, float]:
         flags = "--total-timesteps 64 --num-steps 1 --num-minibatches 1 --max-episode-steps 1 --runs-dir"
@@ -191,13 +156,13 @@ def survey(script: ModuleType, args: Args) -> None:
 def main() -> None:
     args = tyro.cli(Args, description=__doc__)
     with short_errors():
-        require_at_least(1, batches=args.batches, rounds=args.rounds, scripts=len(args.scripts))
+        require_within(1, 10**6, batches=args.batches, rounds=args.rounds, scripts=len(args.scripts))
         try:
             scripts = [importlib.import_module(Path(name).stem) for name in args.scripts]
             scripts[0].checked(scripts[0].Args(env_id=args.env_id))
         except (ModuleNotFoundError, ValueError) as error:
             raise InputError(error) from error
-        if not hasattr(scripts[0], "update"):
+        if not hasattr(scripts[0], "rollout"):
             raise InputError("the first of --scripts must learn from batches, as RS and PPO do")
         compare(scripts, args)
         if args.wide:

@@ -15,10 +15,9 @@ import torch
 import tyro
 from minatar.gym import BaseEnv
 from stable_baselines3 import PPO
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.utils import LinearSchedule
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, VecNormalize
 from torch import Tensor, nn
 
 import rs_signpg
@@ -35,7 +34,6 @@ class Settings:
     num_steps: int = 32
     num_minibatches: int = 8
     update_epochs: int = 4
-    early_epochs: int = 0
     learning_rate: float = 0.0025
     gae_lambda: float = 0.8
     clip_coef: float = 0.2
@@ -62,62 +60,23 @@ class StockTrunk(BaseFeaturesExtractor):
         return self.layers(boards.permute(0, 3, 1, 2))
 
 
-class Windows(VecEnvWrapper):
-    """Shows SB3 what the scripts' network sees, cut from all the boards at once as the scripts do."""
-
-    def __init__(self, games: VecEnv) -> None:
-        self.args, self.channels = rs_signpg.Args(), (games.observation_space.shape or ())[-1]
-        shape = rs_signpg.look(np.zeros((1, 10, 10, self.channels), dtype=bool), self.args).shape[1:]
-        super().__init__(games, gymnasium.spaces.Box(0, 1, shape, np.uint8))
-
-    def reset(self) -> np.ndarray:
-        return rs_signpg.look(np.asarray(self.venv.reset(), dtype=bool), self.args)
-
-    def step_wait(self) -> Any:
-        boards, rewards, dones, infos = self.venv.step_wait()
-        for info in infos:
-            info.pop("terminal_observation", None)  # needed only after a truncation, and these games have none
-        return rs_signpg.look(np.asarray(boards, dtype=bool), self.args), rewards, dones, infos
-
-
 class OurTrunk(BaseFeaturesExtractor):
-    def __init__(self, observation_space: gymnasium.spaces.Box, channels: int) -> None:
+    def __init__(self, observation_space: gymnasium.spaces.Box) -> None:
         super().__init__(observation_space, features_dim=128)
-        self.layers = rs_signpg.Trunk(channels)
+        self.layers = rs_signpg.PooledTrunk(observation_space.shape[-1])
 
-    def forward(self, observations: Tensor) -> Tensor:
-        return self.layers(observations)
-
-
-class EarlyEpochs(BaseCallback):
-    """Makes the scripts' extra passes in the first 5% of training."""
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__()
-        self.settings = settings
-
-    def _on_rollout_start(self) -> None:
-        assert isinstance(self.model, PPO)
-        early = 1 - self.model.num_timesteps / self.settings.total_timesteps > 0.95
-        self.model.n_epochs = self.settings.update_epochs + early * self.settings.early_epochs
-
-    def _on_step(self) -> bool:
-        return True
+    def forward(self, boards: Tensor) -> Tensor:
+        return self.layers(boards.permute(0, 3, 1, 2))
 
 
 def make_model(settings: Settings) -> PPO:
     torch.set_num_threads(1)
-    torch.set_flush_denormal(True)  # as our scripts do
     games: VecEnv = DummyVecEnv([lambda: BaseEnv(settings.env_id, use_minimal_action_set=True)] * settings.num_envs)
-    trunk: dict[str, Any] = {"features_extractor_class": StockTrunk}
-    if settings.our_network:
-        games = Windows(games)
-        trunk = {"features_extractor_class": OurTrunk, "features_extractor_kwargs": {"channels": games.channels}}
     monitored = VecMonitor(games)
     return PPO(
         "MlpPolicy",
         VecNormalize(monitored, norm_obs=False) if settings.normalize_rewards else monitored,
-        policy_kwargs=trunk | {"net_arch": []},
+        policy_kwargs={"features_extractor_class": OurTrunk if settings.our_network else StockTrunk, "net_arch": []},
         learning_rate=LinearSchedule(settings.learning_rate, 0.0, 1.0),
         n_steps=settings.num_steps,
         batch_size=settings.num_envs * settings.num_steps // settings.num_minibatches,
@@ -135,7 +94,7 @@ def train(settings: Settings) -> dict[str, Any]:
     """Train to the end, and return the settings with Last and the seconds of training."""
     model = make_model(settings)
     start = time.perf_counter()
-    model.learn(settings.total_timesteps, EarlyEpochs(settings))
+    model.learn(settings.total_timesteps)
     seconds = time.perf_counter() - start
     returns = [episode["r"] for episode in model.ep_info_buffer or []]  # SB3 keeps the last 100
     return {**asdict(settings), "last": float(np.mean(returns)) if returns else None, "seconds": seconds}

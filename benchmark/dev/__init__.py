@@ -1,0 +1,1 @@
+"""What only the maintainers do: publish results, and time the code. It is not installed."""

@@ -1,0 +1,150 @@
+"""Rebuild the docs' result tables and learning curves from benchmark/results, after adding any runs given.
+
+python -m benchmark.dev.publish runs
+"""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import tyro
+
+from ..cli import InputError, short_errors
+from ..literature import GAMES, PUBLISHED, game_title
+from ..markup import Figures, Table
+from ..plots import draw_curves
+from ..records import KEY, METRICS, labelled, shared_flags, write_csv, write_records
+from ..runs import BASELINES, read_runs
+from ..tables import Row, improvement_table, normalised, score_cell, scores_table, wins_row
+from .rank import feature_rank, read_ranks
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md"]
+FIGURES = ROOT / "docs" / "figures"
+BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+PAPERS_IDEAS = {"improved_sampling=False", "feature_coef=0.0"}  # the ablations that get a curve
+
+
+def selections(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The runs that are shown together: shorter ones, SARSA's, each protocol's at the defaults, and the ablations."""
+    kinds = runs["protocol"].where(runs["changed_flags"] == "", runs["protocol"].map({"paper": "ablations"}))
+    kinds = kinds.mask((runs["name"] == "sarsa_baseline") & runs["eval"].isna(), "sarsa").fillna("short")
+    return {str(kind): labelled(chosen, omit=shared_flags(chosen)) for kind, chosen in runs.groupby(kinds)}
+
+
+def games_row(score: str, agent: str, by_game: Sequence[pd.Series], spread: bool = False) -> Row:
+    """A row with a column for each game: the mean of its seeds, and if asked their standard deviation."""
+    cells = (score_cell("score", x.mean(), x.std() if spread else np.nan, len(x)) for x in by_game)
+    seeds = sorted({len(scores) for scores in by_game if len(scores)})
+    span = " to ".join(map(str, sorted({*seeds[:1], *seeds[-1:]})))
+    return {"Score": score, "Agent": agent, "Seeds": Figures(span, {}), **dict(zip(map(game_title, GAMES), cells))}
+
+
+def our_rows(runs: pd.DataFrame, column: str, spread: bool = False) -> list[Row]:
+    title, runs = METRICS.get(column, "Rank"), runs[runs[column].notna()]
+    return [
+        games_row(title, label, [seeds.loc[seeds["env_id"] == game, column] for game in GAMES], spread)
+        for label, seeds in runs.groupby("experiment", sort=False)
+    ]
+
+
+def published_rows(protocol: str, metric: str, suffix: str = "") -> list[Row]:
+    return [
+        games_row(METRICS[metric], source.name + suffix, [pd.Series([x] * source.seeds) for x in source.means[metric]])
+        for source in PUBLISHED[protocol]
+    ]
+
+
+def ablation_wins(runs: pd.DataFrame) -> Table:
+    """Each ablation against the whole agent, which is the experiment with the fewest changed flags."""
+    whole, *ablations = sorted(runs["experiment"].unique(), key=lambda label: len(label.split()))
+    rows: dict[str, Row] = {ablation: {"Against": ablation} for ablation in ablations}
+    for metric in ("overall", "eval_sampled"):
+        scores = normalised(runs, metric)
+        for ablation, row in rows.items():
+            if not (wins := wins_row(scores.get(whole, {}), scores.get(ablation, {}))):
+                raise InputError(f"{ablation} has no {metric} on any game of {whole}")
+            row |= {METRICS[metric] if name == "Probability" else name: cell for name, cell in wins.items()}
+    caption = f"Probability that a run of {whole} scores higher than an ablated run, with 95% intervals."
+    return Table(caption, list(rows.values()))
+
+
+def make_tables(name: str, runs: pd.DataFrame) -> dict[str, Table]:
+    """One selection's tables. Each names the commits that made its runs."""
+    made = {name: scores_table(runs)}
+    if name == "short":
+        rows = our_rows(runs, "eval", spread=True) + published_rows("standard", "eval", ", 10M steps")
+        steps = f"{runs['global_step'].iloc[0] / 1e6:.0f}M"
+        made["short_headline"] = Table(f"Mean ± standard deviation after {steps} steps on the standard protocol.", rows)
+        made["wins_short"] = improvement_table(runs, "eval")
+    elif name == "paper":
+        rows = published_rows("paper", "overall") + our_rows(runs, "overall")
+        rows += published_rows("paper", "last") + our_rows(runs, "eval_sampled")
+        made["headline"] = Table("Mean scores after 10M steps on the paper protocol.", rows)
+        made |= {f"wins_{metric}": improvement_table(runs, metric) for metric in ("overall", "eval_sampled")}
+    elif name == "standard":
+        made["wins_standard"] = improvement_table(runs, "last")
+    elif name == "ablations":
+        rows = [row for x in ("overall", "eval_sampled", "effective_rank") for row in our_rows(runs, x, spread=True)]
+        caption = f"Mean ± standard deviation on the paper protocol, with {' '.join(shared_flags(runs))}."
+        made |= {name: Table(caption, rows), "wins_ablations": ablation_wins(runs)}
+    commits = sorted(set(runs["commit"]))
+    for table in made.values():
+        table.caption += f" Made at commit{'s' * (len(commits) > 1)} {', '.join(commits)}."
+    return made
+
+
+def all_tables(runs: pd.DataFrame, ranks: pd.DataFrame) -> dict[str, Table]:
+    chosen = selections(runs.merge(ranks, on=KEY, how="left"))
+    return {name: table for pair in chosen.items() for name, table in make_tables(*pair).items()}
+
+
+def rebuilt(page: Path, tables: dict[str, Table]) -> str:
+    """The page's text, with each marked table as the records have it."""
+    return BLOCK.sub(lambda block: f"{block[1]}{tables[block[2]].markdown()}\n{block[3]}", page.read_text("utf-8"))
+
+
+def drawn(name: str, runs: pd.DataFrame) -> pd.DataFrame:
+    """The runs of a selection's figure. With a curve for every ablation, none could be followed."""
+    shown = PAPERS_IDEAS.union(shared_flags(runs))
+    return runs[runs["changed_flags"].str.split().map(shown.issuperset)] if name == "ablations" else runs
+
+
+def publish(runs: tyro.conf.Positional[tuple[Path, ...]] = ()) -> None:
+    """All or nothing: every file is made elsewhere first."""
+    records, ranks = read_runs([BASELINES, *runs]), read_ranks(BASELINES / "ranks.csv")
+    for run in records[records["commit"] == ""].itertuples():
+        raise InputError(f"no commit holds the code of {run.name} on {run.env_id}: commit it first")
+    for name, chosen in selections(records).items():
+        usual = chosen["global_step"].median()
+        for run in chosen[(chosen["global_step"] / usual - 1).abs() > 0.01].itertuples():
+            raise InputError(f"{run.folder or run.name} has {run.global_step:,.0f} steps, unlike the table {name!r}")
+        if name == "ablations":
+            new = [[*x[KEY], feature_rank(x.folder)] for _, x in chosen[chosen["folder"].notna()].iterrows()]
+            ranks = (
+                pd.DataFrame([*ranks.to_numpy().tolist(), *new], columns=ranks.columns).drop_duplicates(KEY).round(2)
+            )
+    tables = all_tables(records, ranks)
+    pages = {page: rebuilt(page, tables) for page in PAGES}
+    with tempfile.TemporaryDirectory() as stage:
+        write_records(records, Path(stage))
+        write_csv(Path(stage, "ranks.csv"), ranks.sort_values(KEY))
+        for name, chosen in selections(records).items():
+            draw_curves(drawn(name, chosen)).savefig(Path(stage, f"{name}_steps.png"), dpi=150)
+        for file in Path(stage).iterdir():
+            shutil.copy(file, FIGURES if file.suffix == ".png" else BASELINES)
+    for page, text in pages.items():
+        page.write_text(text, "utf-8")
+
+
+def main() -> None:
+    with short_errors():
+        tyro.cli(publish, description=__doc__)
+
+
+if __name__ == "__main__":
+    main()
