@@ -6,6 +6,8 @@ thought = agent.inspect(minatar.Environment("asterix").state())
 
 import json
 import pickle
+import re
+import sys
 import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -98,10 +100,6 @@ class Agent:
 class Format1Agent(Agent):
     """The scripts of format 1 gave logits, and stepped their games with NumPy arrays."""
 
-    def with_args(self, **changes: Any) -> Agent:
-        unboosted = {"final_boost": 1} if "eta" in changes and hasattr(self.args, "final_boost") else {}
-        return super().with_args(**changes | unboosted)
-
     def make_games(self, count: int, stream: int = 0) -> Any:
         return self.script.make_games(self.args, count, FRESH_STREAMS + stream)[0]
 
@@ -120,13 +118,14 @@ class Format1Agent(Agent):
 
 
 def read_weights(path: Path) -> tuple[dict[str, Any], int]:
-    """The network's state in a checkpoint or a snapshot, and its step."""
+    """The network's state in a checkpoint or a snapshot, and its step, which a snapshot has in its name."""
     try:
         with zipfile.ZipFile(path) as archive:
             if member := archive.testzip():
                 raise ValueError(f"wrong checksum in {member}")
         stored = torch.load(path, map_location="cpu", weights_only=True)
-        return stored["network"], json.loads(stored["games"])[0] if "games" in stored else int(path.stem.split("-")[-1])
+        step = json.loads(stored["games"])[0] if "games" in stored else re.sub(r"\D", "", path.stem)
+        return stored["network"], int(step or 0)
     except (*DAMAGE, RuntimeError, EOFError, zipfile.BadZipFile, pickle.UnpicklingError) as error:
         raise InputError(f"{path} is missing or damaged") from error
 
@@ -135,11 +134,26 @@ def load_script(folder: Path, trust: bool) -> ModuleType:
     if not (source := (folder / "script.py").read_text("utf-8")):
         raise InputError(f"{folder} was trained in a notebook: load it there, with load_agent(..., script=...)")
     if not (trust or is_known(source)):
-        raise InputError(f"{folder / 'script.py'} is neither ours nor in this directory: read it, then give --trust")
-    try:
-        return run_as_module(folder / "script.py", source, imports_from=Path.cwd())
-    except (ImportError, SyntaxError) as error:
-        raise InputError(f"{folder / 'script.py'} does not run here: {error}") from error
+        raise InputError(f"{folder / 'script.py'} is not known to be ours or yours: read it, then give --trust")
+    if str(Path.cwd()) not in sys.path:  # for the user's own modules, as under python -m
+        sys.path.append(str(Path.cwd()))
+    return run_as_module(folder / "script.py", source)
+
+
+def build_agent(script: Any, config: dict[str, Any], weights: dict[str, Any], global_step: int) -> Agent:
+    args, kind = script.Args(**config["settings"] | {"device": "cpu"}), Agent
+    if config["format_version"] == 1:
+        games, _ = script.make_games(args, 1, stream=0)
+        kind, network = Format1Agent, script.Network(games.num_channels, games.num_actions)
+    elif script.make_config(args := script.checked(args), {})["code"] == config["code"]:
+        games = script.Games(args, 1, stream=0)
+        network = script.Network(games.num_channels, len(games.action_set), args.network)
+    else:
+        raise ValueError(
+            "it was trained by other code: its script was patched, or a module that it imports has changed"
+        )
+    network.load_state_dict(weights)
+    return kind(script, args, network.eval().requires_grad_(False), global_step)
 
 
 def load_agent(run: Path | str, trust: bool = False, script: Any = None) -> Agent:
@@ -154,18 +168,8 @@ def load_agent(run: Path | str, trust: bool = False, script: Any = None) -> Agen
         config = read_config(folder)
     except DAMAGE as error:
         raise InputError(f"{folder} is not a run folder: its config.json is missing or damaged") from error
-    weights, global_step = read_weights(path)
-    script = script or load_script(folder, trust)
-    args = script.Args(**config["settings"] | {"device": "cpu"})
-    if config["format_version"] == 1:
-        games, _ = script.make_games(args, 1, stream=0)
-        kind, network = Format1Agent, script.Network(games.num_channels, games.num_actions)
-    elif script.make_config(args := script.checked(args), {})["code"] == config["code"]:
-        games = script.Games(args, 1, stream=0)
-        kind, network = Agent, script.Network(games.num_channels, len(games.action_set), args.network)  # type: ignore
-    else:
-        raise InputError(
-            f"{folder} was trained by other code: its script was patched, or a module it imports has changed"
-        )
-    network.load_state_dict(weights)
-    return kind(script, args, network.eval().requires_grad_(False), global_step)
+    weights = read_weights(path)
+    try:
+        return build_agent(script or load_script(folder, trust), config, *weights)
+    except (*DAMAGE, ImportError, SyntaxError, AttributeError, RuntimeError) as error:
+        raise InputError(f"cannot load {path}: {' '.join(str(error).split())[:200]}") from error

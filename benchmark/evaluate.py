@@ -3,6 +3,7 @@
 python -m benchmark.evaluate runs --episodes 1000 --policies pi improved q
 """
 
+import contextlib
 import hashlib
 import json
 import sys
@@ -57,14 +58,15 @@ def play(agent: "Agent", episodes: int, how: str) -> list[tuple[float, int]]:
 def ways_to_act(agent: "Agent", args: Args, run: Path) -> Iterator[tuple[str, "Agent", str]]:
     """For each policy asked for: its description, the agent that follows it, and how it picks actions."""
     how = "sampled" if args.sampled else "likeliest"
+    plain = agent.with_args(final_boost=1) if hasattr(agent.args, "final_boost") else agent  # format 1 had that
     for policy in dict.fromkeys(args.policies):
         if policy == "own":
             yield f"own, {how}", agent, how
         elif policy == "pi":
-            yield f"pi, {how}", agent.with_args(improved_sampling=False) if agent.is_rs else agent, how
+            yield f"pi, {how}", plain.with_args(improved_sampling=False) if agent.is_rs else plain, how
         elif policy == "improved" and agent.is_rs:
             for eta in args.etas or [agent.args.eta]:
-                yield f"improved at eta {eta:.9g}, {how}", agent.with_args(improved_sampling=True, eta=eta), how
+                yield f"improved at eta {eta:.9g}, {how}", plain.with_args(improved_sampling=True, eta=eta), how
         elif policy == "q" and agent.action_values(agent.make_games(1).observe()) is not None:
             yield "greedy on Q", agent, "q"
         else:
@@ -79,13 +81,17 @@ def evaluate_weights(path: Path, args: Args) -> None:
 
     changes = {name: getattr(args, name) for name in ("seed", "protocol", "max_episode_steps")}
     stored = load_agent(path, args.trust).with_args(**{name: x for name, x in changes.items() if x is not None})
+    weights = hashlib.sha256(b"".join(x.numpy().tobytes() for x in stored.network.parameters())).hexdigest()[:10]
     for acting, agent, how in ways_to_act(stored, args, path.parent):
         result = {"protocol": agent.args.protocol, "global_step": agent.global_step, "acting": acting}
         result |= {"eval_seed": args.seed, "episodes": args.episodes, "cap": agent.args.max_episode_steps}
         file = path.parent / "evaluations" / f"{hashlib.sha256(repr(result).encode()).hexdigest()[:10]}.json"
-        try:
-            result = json.loads(file.read_bytes())
-        except (OSError, ValueError):
+        result["weights"], earlier = weights, {}
+        with contextlib.suppress(OSError, ValueError):
+            earlier = json.loads(file.read_bytes())
+        if result.items() <= earlier.items():
+            result = earlier
+        else:
             file.parent.mkdir(exist_ok=True)
             returns, capped = map(pd.Series, zip(*play(agent, args.episodes, how)))
             result |= {

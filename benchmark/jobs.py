@@ -45,16 +45,24 @@ class Script:
         return cls(path, path.read_bytes())
 
     @functools.cached_property
-    def definitions(self) -> dict[str, Any]:
+    def tree(self) -> Any:
         try:
-            return {node.name: node for node in ast.parse(self.source).body if hasattr(node, "name")}
+            return ast.parse(self.source)
         except (SyntaxError, ValueError) as error:
             raise InputError(f"{self.path} is not Python: {error}") from error
 
     def flag_types(self) -> dict[str, str]:
-        """The fields of its Args, with their types as written. Empty if it has no such class."""
-        fields = [x for x in getattr(self.definitions.get("Args"), "body", []) if isinstance(x, ast.AnnAssign)]
+        """The fields of its Args, with their types as written. Empty if they are not all written here."""
+        classes = [x for x in self.tree.body if isinstance(x, ast.ClassDef) and x.name == "Args" and not x.bases]
+        fields = [field for x in classes for field in x.body if isinstance(field, ast.AnnAssign)]
         return {flag_name(ast.unparse(field.target)): ast.unparse(field.annotation) for field in fields}
+
+    @functools.cached_property
+    def can_tell_its_folders(self) -> bool:
+        """Not if it imports modules from beside it: in our process, others of the same name could stand in for them."""
+        nodes = [x for x in ast.walk(self.tree) if isinstance(x, ast.Import | ast.ImportFrom)]
+        imports = {(getattr(x, "module", None) or alias.name).split(".")[0] for x in nodes for alias in x.names}
+        return b"def make_config" in self.source and imports.isdisjoint(x.stem for x in self.path.parent.iterdir())
 
 
 @dataclass(frozen=True)
@@ -100,7 +108,7 @@ def locate(jobs: list[Job]) -> dict[Job, tuple[Path, int]]:
 
     @functools.cache
     def module(script: Script, copy: Path) -> Any:
-        return run_as_module(copy, script.source.decode("utf-8-sig"), imports_from=script.path.parent.absolute())
+        return run_as_module(copy, script.source.decode("utf-8-sig"))
 
     @functools.cache
     def plan(script: Any, flags: Flags) -> tuple[Any, str]:
@@ -110,7 +118,7 @@ def locate(jobs: list[Job]) -> dict[Job, tuple[Path, int]]:
         return args, script.make_config(args, {})["fingerprint"]
 
     found: dict[Job, tuple[Path, int]] = {}
-    for job in (job for job in jobs if "make_config" in job.script.definitions):
+    for job in (job for job in jobs if job.script.can_tell_its_folders):
         with contextlib.suppress(Exception, SystemExit), contextlib.redirect_stderr(io.StringIO()):  # its log will say
             args, fingerprint = plan(script := module(job.script, job.copy), job.flags)
             name = f"{game_of(script, job.env_id)}__{quote(args.exp_name, safe='')}__{job.seed}__{fingerprint}"

@@ -40,7 +40,9 @@ def labelled(runs: pd.DataFrame, omit: Sequence[str] = ()) -> pd.DataFrame:
     versions = runs.groupby("name")["script_hash"].transform("nunique")
     labels = runs["name"] + flags + (" [" + runs["script_hash"] + "]").where(versions > 1, "")
     labels = labels.groupby(runs["fingerprint"]).transform("first")  # one experiment has one label
-    is_shared = runs["fingerprint"].groupby(labels).transform("nunique") > 1  # and one label, one experiment
+    is_shared = (
+        runs["fingerprint"].groupby([labels, runs["protocol"]]).transform("nunique") > 1
+    )  # and one label, one experiment
     return runs.assign(experiment=labels + (" [" + runs["fingerprint"] + "]").where(is_shared, ""))
 
 
@@ -67,6 +69,8 @@ def read_csv(path: Path, columns: Sequence[str]) -> pd.DataFrame:
         table = pd.read_csv(text, sep=None, engine="python", dtype=str, na_filter=False, skip_blank_lines=False)
     except (ValueError, csv.Error) as error:
         raise InputError(f"{path} cannot be read as CSV in UTF-8: {error}") from error
+    if not isinstance(table.index, pd.RangeIndex):
+        raise InputError(f"{path}, line {top + 2}: more cells than columns")
     table = table.fillna("").apply(lambda cells: cells.str.strip().str.removeprefix("'"))
     table.columns, table.index = table.columns.str.strip().str.lower().str.replace(" ", "_"), table.index + top + 2
     if "eval" in table and not table.columns.str.contains("sampled").any():
@@ -100,8 +104,10 @@ def read_table(path: Path, columns: Sequence[str]) -> pd.DataFrame:
 def read_records(path: Path) -> pd.DataFrame:
     """The runs in a runs.csv, with their curves if a curves.csv lies beside it."""
     runs, beside = read_table(path, RUN_COLUMNS), path.with_name("curves.csv")
-    for line in runs.index[~runs["protocol"].isin(PUBLISHED) | (runs[["experiment", *KEY]] == "").any(axis=1)]:
-        raise InputError(f"{path}, line {line}: it needs an experiment, an env_id, a fingerprint and a known protocol")
+    for line in runs.index[
+        ~runs["protocol"].isin(PUBLISHED) | (runs[["experiment", "script_hash", *KEY]] == "").any(axis=1)
+    ]:
+        raise InputError(f"{path}, line {line}: it needs an experiment, an env_id, both hashes and a known protocol")
     points = read_table(beside, CURVE_COLUMNS) if beside.exists() else pd.DataFrame(columns=CURVE_COLUMNS)
     points = points.sort_values("global_step")
     rows, points = points.groupby(KEY).indices, points.drop(columns=KEY)

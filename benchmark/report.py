@@ -61,8 +61,9 @@ def write_figures(runs: "pd.DataFrame", metric: str, columns: tuple[str, ...], s
     if any(not values.empty for values, _ in searches.values()):
         plots.save(plots.draw_searches(searches), Path(f"{stem}_flags"))
     scores = tables.normalised(runs, metric)
-    if worst := sorted(scores, key=lambda label: -tables.strength(scores[label]))[MOST_CURVES:]:
-        leave_out(f"the curves of {len(worst)} experiments", f"only the best {MOST_CURVES} are drawn")
+    exported = runs["folder"].isna().groupby(runs["experiment"]).all()  # as the baselines are
+    if worst := sorted(scores, key=lambda label: (exported[label], -tables.strength(scores[label])))[MOST_CURVES:]:
+        leave_out(f"the curves of {'; '.join(worst)}", f"a figure holds {MOST_CURVES}")
     runs = runs[~runs["experiment"].isin(worst)]
     figures = {axis: (axis, "return") for axis in plots.AXES} | {re.sub(r"\W", "-", x): ("steps", x) for x in columns}
     for name, (axis, column) in figures.items():

@@ -63,22 +63,15 @@ def read_curve(folder: Path, global_step: int, columns: Sequence[str] = ()) -> p
 
 
 @functools.cache
-def commit_of(script: bytes) -> str:
-    """The first commit, in the repository of the working directory, that holds this script outside a run folder."""
+def commit_of(script: bytes, repository: Path = Path()) -> str:
+    """The first commit that holds this script. The copies that runs and sweeps leave behind do not count."""
     if not shutil.which("git"):
         return ""
-    blob = subprocess.run(["git", "hash-object", "--stdin"], input=script, capture_output=True).stdout.decode().strip()
-    search = [
-        "git",
-        "log",
-        "--reverse",
-        "--format=%h",
-        f"--find-object={blob}",
-        "--",
-        ":/",
-        ":(top,exclude,glob)**/script.py",
-    ]
-    return subprocess.run(search, capture_output=True).stdout.decode().partition("\n")[0]
+    git: Any = functools.partial(subprocess.run, cwd=repository, capture_output=True)
+    blob = git(["git", "hash-object", "--stdin"], input=script).stdout.decode().strip()
+    paths = [":/", *(f":(top,exclude,glob)**/{copies}" for copies in ("script.py", "scripts/??????????/*"))]
+    log = git(["git", "log", "--reverse", "--format=%h", f"--find-object={blob}", "--", *paths])
+    return log.stdout.decode().partition("\n")[0]
 
 
 def read_folder(folder: Path, columns: Sequence[str] = ()) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The report's tables. Each takes one protocol's finished runs, labelled by `experiment`."""
 
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
@@ -130,7 +131,8 @@ def searches(runs: pd.DataFrame, metric: str) -> dict[str, tuple[pd.DataFrame, p
     found = {}
     for (name, code), trials in runs.groupby(["name", "script_hash"]):
         scores = normalised(trials, metric)
-        scores = {label: games for label, games in scores.items() if games.keys() == set(trials["env_id"])}
+        usual = statistics.mode([tuple(games) for games in scores.values()] or [()])
+        scores = {label: {x: games[x] for x in usual} for label, games in scores.items() if games.keys() >= set(usual)}
         if len(scores) >= 5:
             trials = trials.drop_duplicates("experiment").set_index("experiment").loc[list(scores)]
             flags = sorted({flag.partition("=")[0] for flags in trials["changed_flags"] for flag in flags.split()})

@@ -16,7 +16,7 @@ from scipy import stats
 import ppo_baseline
 import rs_signpg
 import sarsa_baseline
-from benchmark import evaluate, frames, report, runs, watch
+from benchmark import evaluate, frames, report, runs, trust, watch
 from benchmark.agent import load_agent
 from benchmark.cli import InputError
 
@@ -119,6 +119,23 @@ def test_evaluate_refuses_bad_flags_in_one_line(words, command, tmp_path):
     assert code == 2 and words.split()[-2] in err and len(err.splitlines()) == 1
 
 
+def test_a_stored_result_is_reused_only_for_the_same_weights(folder, command, monkeypatch):
+    words, play = [folder, "--episodes", 3, "--max-episode-steps", 200, "--policies", "q"], evaluate.play
+    first = command(evaluate, *words)[1]
+    monkeypatch.setattr(evaluate, "play", None)
+    assert command(evaluate, *words)[1] == first and results(folder)[0]["mean"] > 0
+    monkeypatch.setattr(evaluate, "play", play)
+    command(evaluate, opinionated(folder, [0.0, 0, 0, 0, 1, 0, 0]), *words[1:])
+    assert [result["mean"] for result in results(folder)] == [0]
+
+
+@pytest.mark.parametrize("text", [b"import os\n", b"def", b"\xff"])
+def test_a_damaged_script_is_one_line(text, folder, command):
+    (folder / "script.py").write_bytes(text)
+    code, _, err = command(evaluate, folder, "--trust")
+    assert code == 2 and str(folder) in err and len(err.splitlines()) == 1
+
+
 def test_damaged_weights_are_named_and_the_other_runs_are_played(folder, command):
     other = train_tiny(rs_signpg, folder.parent, seed=2)
     content = (other / "checkpoint.pt").read_bytes()
@@ -129,8 +146,9 @@ def test_damaged_weights_are_named_and_the_other_runs_are_played(folder, command
 
 @pytest.mark.parametrize("tool", [watch, evaluate])
 def test_a_strangers_script_runs_only_when_trusted(tool, folder, command, tmp_path, monkeypatch):
-    monkeypatch.chdir(folder)
+    monkeypatch.chdir(tmp_path)
     (folder / "script.py").write_text(rs_signpg.SOURCE + f"open({str(tmp_path / 'ran')!r}, 'w')\n", "utf-8")
+    shutil.copy(folder / "script.py", tmp_path / "sent_along.py")
     code, _, err = command(tool, folder)
     assert code == 2 and "--trust" in err and not (tmp_path / "ran").exists()
     command(tool, folder, "--trust")
@@ -139,6 +157,7 @@ def test_a_strangers_script_runs_only_when_trusted(tool, folder, command, tmp_pa
 
 def test_a_users_own_copy_plays_by_its_own_code_also_after_a_commit_and_an_edit(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(trust, "HOME", tmp_path)
     source = edited(rs_signpg, ("eta * advantages.sign()", "3 * eta * advantages.sign()"))
     folder = train_tiny(import_copy(tmp_path / "mine.py", source), tmp_path / "runs", env_id="freeway", eta=0.1)
     thought = load_agent(folder).inspect(BOARD)
@@ -150,7 +169,9 @@ def test_a_users_own_copy_plays_by_its_own_code_also_after_a_commit_and_an_edit(
         (tmp_path / "mine.py").write_text("# edited")
         runs.commit_of.cache_clear()
 
-    commit("runs")  # a run folder does not vouch for itself by being in the repository
+    (tmp_path / "runs/scripts/0123456789").mkdir(parents=True)
+    shutil.copy("mine.py", "runs/scripts/0123456789")
+    commit("runs")  # a sweep's folder does not vouch for itself by being in the repository
     with pytest.raises(InputError, match="--trust"):
         load_agent(folder)
     (tmp_path / "mine.py").write_text(source, "utf-8")

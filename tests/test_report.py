@@ -222,6 +222,7 @@ def test_records_survive_a_spreadsheet(style, runs, tables, tmp_path):
         ("60.75", "n/a", "line 4: last is 'n/a'"),
         ("eval,", "final,", "column named eval"),
         ("standard", "hard", "protocol"),
+        ("10.0,", "10,0,", "line 2: more cells"),
     ],
 )
 def test_a_broken_record_is_refused_with_its_place(old, new, cause, runs, tables, command, tmp_path):
@@ -230,6 +231,13 @@ def test_a_broken_record_is_refused_with_its_place(old, new, cause, runs, tables
     path.write_text(path.read_text("utf-8").replace(f",{old}", f",{new}"))
     code, _, err = command(report, path, "--out", tmp_path / "other")
     assert code == 2 and cause in err and len(err.splitlines()) == 1
+
+
+def test_records_that_were_cut_short_are_refused(runs, tables, command, tmp_path):
+    tables(runs, "--export")
+    os.truncate(path := tmp_path / "out/runs.csv", path.stat().st_size - 15)
+    code, _, err = command(report, path, "--out", tmp_path / "other")
+    assert code == 2 and "line 7" in err
 
 
 def test_a_real_run_is_read(tmp_path, tables):
@@ -291,8 +299,9 @@ def test_a_search_is_ranked_across_games_and_the_flag_that_mattered_is_named(fig
             write_run(
                 tmp_path / "runs", 9 - 30 * (eta - 0.5) ** 2, 1, f"a{i}", env_id=env_id, eta=eta, tau=tau, muon=i < 8
             )
+    write_run(tmp_path / "runs", 1.0, 1, f"a{i}", env_id="freeway", eta=eta, tau=tau, muon=False)  # one went further
     assert command(report, tmp_path / "runs", "--out", tmp_path)[0] == 0
-    etas = [float(re.search(r"eta=(\S+)", row["experiment"])[1]) for row in read_csv(tmp_path / "standard_iqm.csv")]
+    etas = [float(re.search(r"eta=(\S+)", row["experiment"])[1]) for row in read_csv(tmp_path / "standard_iqm.csv")[1:]]
     assert etas == sorted(etas, key=lambda eta: abs(eta - 0.5)) and len(etas) == 16
     first, *others = read_csv(tmp_path / "standard_flags.csv")
     assert first["flag"] == "eta" and float(first["explained"]) > 0.7 > 0.3 > max(float(x["explained"]) for x in others)

@@ -16,7 +16,7 @@ DATA = ROOT / "tests" / "data"
 
 @pytest.fixture(params=["format-1", "format-1-unfinished", "format-2", "format-2-unfinished"])
 def folder(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(trust, "commit_of", lambda _: "")  # as when installed, with no repository at hand
+    monkeypatch.setattr(trust, "HOME", tmp_path)  # as when installed, with no repository or old script at hand
     zipfile.ZipFile(DATA / f"{request.param}.zip").extractall(tmp_path / "runs")
     return next((tmp_path / "runs").iterdir())
 

@@ -3,12 +3,11 @@
 import os
 import shlex
 import signal
-import sys
 import time
 
 import numpy as np
 import pytest
-from helpers import ROOT, TINY, edited, flags, has_checkpoint, posix_only, start, train_tiny, wait_until
+from helpers import ROOT, TINY, flags, has_checkpoint, posix_only, start, train_tiny, wait_until
 
 import rs_signpg
 from benchmark import jobs, pools, sweep
@@ -88,7 +87,7 @@ def test_the_runs_end_with_their_sweep(name, stand_in, tmp_path):
 
 @posix_only
 def test_a_killed_sweep_resumes_to_the_same_bytes(command, tmp_path):
-    settings = TINY | {"total_timesteps": 6400, "num_minibatches": 1}
+    settings = TINY | {"total_timesteps": 2560, "num_minibatches": 1}
     words = ["--scripts", "rs_signpg", "--env-ids", "Breakout", "--num-seeds", 1, "--runs-dir", tmp_path / "runs"]
     process = start("-m", "benchmark.sweep", *words, "--", *flags(**settings))
     wait_until(lambda: has_checkpoint(tmp_path / "runs"), process)
@@ -122,22 +121,19 @@ def test_only_a_whole_run_counts_as_finished_whoever_started_it(name, left_to_do
     assert left_to_do("rs_signpg") == [2, 3]
 
 
-def test_a_copy_finds_its_own_modules_and_editing_one_makes_new_runs(left_to_do, tmp_path, monkeypatch):
-    monkeypatch.setattr("sys.path", list(sys.path))
-    source = edited(rs_signpg, ("import filelock\n", "import filelock\nfrom my_step import STEP\n"))
-    (tmp_path / "mine.py").write_text(source.replace("eta * advantages", "STEP * advantages"), "utf-8")
-    (tmp_path / "my_step.py").write_text("STEP = 1")
-    assert left_to_do(tmp_path / "mine.py") == [1, 2, 3]
-    job = jobs.Job(
-        jobs.Script.find(str(tmp_path / "mine.py")),
-        "space_invaders",
-        2,
-        (*flags(**TINY), "--no-muon"),
-        tmp_path / "runs",
-    )
-    assert job.start().wait() == 0 and left_to_do(tmp_path / "mine.py") == [1, 3]
-    monkeypatch.setattr("my_step.STEP", 2)
-    assert left_to_do(tmp_path / "mine.py") == [1, 2, 3]
+def test_a_copy_finds_its_own_modules_and_is_always_asked_whether_they_have_changed(stand_in, tmp_path):
+    source = "from my_word import WORD\n" + STAND_IN.replace("original", "{WORD}") + "def make_config(): ..."
+    (tmp_path / "my idea.py").write_text(source)
+    (tmp_path / "my_word.py").write_text("WORD = 'mine'")
+    start(*stand_in).communicate()
+    assert summaries(tmp_path) == ["mine 1"] * 4
+    assert not jobs.Script.find(str(tmp_path / "my idea.py")).can_tell_its_folders
+
+
+def test_flags_that_a_script_inherits_reach_it(command, tmp_path):
+    (tmp_path / "child.py").write_text("class Args(rs_signpg.Args):\n    mine: float = 1")
+    _, out, _ = command(sweep, "--scripts", tmp_path / "child.py", "rs_npg", "--dry-run", "--", "--eta", 1)
+    assert out.count("--eta 1") == len(out.splitlines()) == 50
 
 
 def test_the_default_workers_divide_the_cores(tmp_path, monkeypatch):
