@@ -58,12 +58,14 @@ def test_with_the_docstrings_command_the_actions_loss_and_optimiser_are_the_pape
 ):
     off = re.search(r"python \S+ (.*)", script.__doc__)[1].split()
     settings = {"eta": 0.3, "gamma": 0.9, "vf_coef": 0.4, "feature_coef": 0.2, "kl_coef": 0.7, "num_minibatches": 1}
+    settings["max_grad_norm"] = 0.01
     losses, draws = spy(monkeypatch, script, "losses"), spy(monkeypatch, torch, "multinomial")
     assert command(script, *off, *flags(**TINY | settings, runs_dir=tmp_path))[0] == 0 and len(losses) == 4
 
     twin = copy.deepcopy(losses[0][0][0])
     adam = torch.optim.Adam(twin.parameters())
     for update, ((network, batch, args), parts) in enumerate(losses):  # one minibatch: the weights that acted
+        assert network.spread == 1  # the advantages stay in units of reward
         logits, values, raw, features = outputs(network, batch["boards"])
         improved = np.array([papers_policy(script, x, q, 0.3, 0.9) for x, q in zip(logits, raw)])
         drawn_from = torch.cat([policy for (policy, _), _ in draws[16 * update :][:16]])
@@ -79,7 +81,7 @@ def test_with_the_docstrings_command_the_actions_loss_and_optimiser_are_the_pape
         adam.zero_grad()
         monkeypatch.undo()
         script.losses(twin, batch, args)["loss"].backward()
-        torch.nn.utils.clip_grad_norm_(twin.parameters(), 1.0)
+        torch.nn.utils.clip_grad_norm_(twin.parameters(), 0.01)
         adam.step()
     torch.testing.assert_close(read_checkpoint(next(tmp_path.iterdir()))["network"], twin.state_dict())
 

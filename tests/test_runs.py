@@ -199,3 +199,9 @@ def test_init_from_starts_from_those_weights_and_is_told_apart_by_them(tmp_path)
 def test_init_from_refuses_what_does_not_fit(suffix, cause, unbroken, command, tmp_path):
     code, _, err = command(rs_signpg, *flags(**TINY, init_from=f"{unbroken}{suffix}", runs_dir=tmp_path))
     assert code == 1 and cause in err and len(err.splitlines()) == 1 and not list(tmp_path.iterdir())
+
+
+def test_the_seed_reaches_the_network_too(tmp_path):
+    still = {"learning_rate": 1e-12, "muon_learning_rate": 1e-12}
+    first, second = (read_checkpoint(train_tiny(rs_signpg, tmp_path, seed=x, **still))["network"] for x in (0, 1))
+    assert not torch.allclose(first["head.weight"], second["head.weight"])

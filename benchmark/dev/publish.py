@@ -52,10 +52,10 @@ def our_rows(runs: pd.DataFrame, column: str, spread: bool = False) -> list[Row]
     ]
 
 
-def published_rows(protocol: str, metric: str, suffix: str = "") -> list[Row]:
+def published_rows(protocol: str, metric: str) -> list[Row]:
     return [
-        games_row(METRICS[metric], source.name + suffix, [pd.Series([x] * source.seeds) for x in source.means[metric]])
-        for source in PUBLISHED[protocol]
+        games_row(METRICS[metric], f"{x.name}, 10M steps", [pd.Series([mean] * x.seeds) for mean in x.means[metric]])
+        for x in PUBLISHED[protocol]
     ]
 
 
@@ -77,14 +77,11 @@ def make_tables(name: str, runs: pd.DataFrame) -> dict[str, Table]:
     """One selection's tables. Each names the commits that made its runs."""
     made = {name: scores_table(runs)}
     if name == "short":
-        rows = our_rows(runs, "eval", spread=True) + published_rows("standard", "eval", ", 10M steps")
+        rows = our_rows(runs, "eval", spread=True) + published_rows("standard", "eval")
         steps = f"{runs['global_step'].iloc[0] / 1e6:.0f}M"
         made["short_headline"] = Table(f"Mean ± standard deviation after {steps} steps on the standard protocol.", rows)
         made["wins_short"] = improvement_table(runs, "eval")
     elif name == "paper":
-        rows = published_rows("paper", "overall") + our_rows(runs, "overall")
-        rows += published_rows("paper", "last") + our_rows(runs, "eval_sampled")
-        made["headline"] = Table("Mean scores after 10M steps on the paper protocol.", rows)
         made |= {f"wins_{metric}": improvement_table(runs, metric) for metric in ("overall", "eval_sampled")}
     elif name == "standard":
         made["wins_standard"] = improvement_table(runs, "last")
