@@ -1,6 +1,6 @@
 """Race today's rs_signpg.py against an earlier commit's: a core each, at the same moment. Use an idle machine.
 
-python -m benchmark.dev.race --commit 633ccb8 --their-steps 2000000 --our-steps 900000
+python -m benchmark.dev.race --commit 633ccb8 --their-steps 2000000 --our-steps 950000 --env-ids asterix
 """
 
 import subprocess
