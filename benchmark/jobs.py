@@ -107,10 +107,6 @@ def locate(jobs: list[Job]) -> dict[Job, tuple[Path, int]]:
     from .trust import run_as_module
 
     @functools.cache
-    def module(script: Script, copy: Path) -> Any:
-        return run_as_module(copy, script.source.decode("utf-8-sig"))
-
-    @functools.cache
     def plan(script: Any, flags: Flags) -> tuple[Any, str]:
         with mock.patch("sys.argv", ["", *flags]), mock.patch.object(script, "train", return_value={}) as train:
             script.main()
@@ -120,7 +116,8 @@ def locate(jobs: list[Job]) -> dict[Job, tuple[Path, int]]:
     found: dict[Job, tuple[Path, int]] = {}
     for job in (job for job in jobs if job.script.can_tell_its_folders):
         with contextlib.suppress(Exception, SystemExit), contextlib.redirect_stderr(io.StringIO()):  # its log will say
-            args, fingerprint = plan(script := module(job.script, job.copy), job.flags)
+            script = run_as_module(job.copy, job.script.source.decode("utf-8-sig"))
+            args, fingerprint = plan(script, job.flags)
             name = f"{game_of(script, job.env_id)}__{quote(args.exp_name, safe='')}__{job.seed}__{fingerprint}"
             found |= {} if args.init_from else {job: (job.runs_dir / name, args.total_timesteps)}
     return found

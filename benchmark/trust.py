@@ -1,7 +1,6 @@
 """Run a script's text as a module, and decide whether the one in a run folder may be run."""
 
 import hashlib
-import os
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -25,9 +24,14 @@ def is_known(source: str) -> bool:
 
 
 def run_as_module(path: Path, source: str) -> ModuleType:
-    """Unlike an import, this leaves no __pycache__ beside the file, and runs the very text that was checked."""
-    name = f"script_{os.urandom(8).hex()}"
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(path)
-    exec(compile(source, path, "exec"), vars(module))
-    return module
+    """Unlike an import, this leaves no __pycache__, and runs the very text that was checked: once for many runs."""
+    name = f"script_{hashlib.sha256((path.name + source).encode()).hexdigest()}"
+    if name not in sys.modules:
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        try:
+            exec(compile(source, path, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

@@ -20,6 +20,10 @@ from ..literature import GAMES
 
 FLAGS = {"total_timesteps": 2048, "eval_episodes": 1, "max_episode_steps": 200}
 UPDATES, EPISODES = 4882, 20_000
+# A child starts with its parent's peak, so a small process stands between
+PEAK_MEMORY = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def make_runs(work: Path, count: int) -> tuple[Path, list[str]]:
@@ -65,9 +69,9 @@ def make_runs(work: Path, count: int) -> tuple[Path, list[str]]:
 
 def time_command(name: str, *words: object) -> str:
     start = time.perf_counter()
-    child = subprocess.Popen([sys.executable, "-m", f"benchmark.{name}", *map(str, words)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    return "failed" if status else f"{time.perf_counter() - start:6.1f} s {usage.ru_maxrss / 1024:5.0f} MB"
+    command = [sys.executable, "-c", PEAK_MEMORY, sys.executable, "-m", f"benchmark.{name}", *map(str, words)]
+    kilobytes = int(subprocess.check_output(command))
+    return f"{time.perf_counter() - start:6.1f} s {kilobytes / 1024:5.0f} MB"
 
 
 def main(counts: tuple[int, ...] = (3, 1500)) -> None:
