@@ -10,7 +10,7 @@ train: .venv/installed
 	$(BIN)/python rs_signpg.py --total-timesteps 2e6
 
 test: .venv/installed
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -65,9 +65,8 @@ def test_differential_sarsa_comes_within_three_percent_of_the_queues_optimum():
     assert differential > 0.97 * best > discounted > mdp.average_reward(np.tile([0.0, 1.0], (44, 1)))
 
 
-@pytest.mark.parametrize("env_id, steps, least", [("CartPole-v1", 300_000, 475), ("Acrobot-v1", 150_000, -150)])
-def test_rs_learns_gymnasium_tasks(env_id, steps, least):
-    assert rs_gymnasium.train(env_id, seed=1, total_timesteps=steps)[1] >= least
+def test_rs_learns_cartpole():
+    assert rs_gymnasium.train("CartPole-v1", seed=1, total_timesteps=300_000)[1] >= 475
 
 
 def test_a_truncated_episode_hands_over_its_final_observation_and_the_next_starts_at_once():

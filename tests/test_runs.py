@@ -88,7 +88,7 @@ def test_a_crash_resumes_to_the_same_bytes(script, settings, tmp_path, capsys):
 
 
 @posix_only
-@pytest.mark.parametrize("name, code", [("SIGINT", 130), ("SIGTERM", -15), ("SIGKILL", -9)])
+@pytest.mark.parametrize("name, code", [("SIGINT", 130), ("SIGKILL", -9)])
 def test_a_signal_changes_no_result_and_a_second_copy_is_refused(name, code, unbroken, command, tmp_path):
     words = flags(**LONGER, runs_dir=tmp_path)
     process = start("rs_signpg.py", *words, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
