@@ -62,7 +62,8 @@ class Script:
         """Not if it imports modules from beside it: in our process, others of the same name could stand in for them."""
         nodes = [x for x in ast.walk(self.tree) if isinstance(x, ast.Import | ast.ImportFrom)]
         imports = {(getattr(x, "module", None) or alias.name).split(".")[0] for x in nodes for alias in x.names}
-        return b"def make_config" in self.source and imports.isdisjoint(x.stem for x in self.path.parent.iterdir())
+        beside = [] if self.path.parent.name.endswith("-packages") else [x.stem for x in self.path.parent.iterdir()]
+        return b"def make_config" in self.source and imports.isdisjoint(beside)
 
 
 @dataclass(frozen=True)

@@ -247,6 +247,7 @@ def test_the_minatar_network_is_the_literatures(tmp_path):
     ]
 
 
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs a torch with its own Muon")
 def test_muon_is_torchs_in_full_precision():
     ours, theirs = torch.zeros(16, 4, 3, 3, requires_grad=True), torch.zeros(16, 36, requires_grad=True)
     muon = rs_signpg.Muon([ours], {"lr": 0.1})

@@ -130,6 +130,11 @@ def test_a_copy_finds_its_own_modules_and_is_always_asked_whether_they_have_chan
     assert not jobs.Script.find(str(tmp_path / "my idea.py")).can_tell_its_folders
 
 
+def test_an_installed_scripts_neighbours_are_libraries(tmp_path):
+    (tmp_path / "site-packages" / "torch").mkdir(parents=True)
+    assert jobs.Script(tmp_path / "site-packages" / "rs_signpg.py", rs_signpg.SOURCE.encode()).can_tell_its_folders
+
+
 def test_flags_that_a_script_inherits_reach_it(command, tmp_path):
     (tmp_path / "child.py").write_text("class Args(rs_signpg.Args):\n    mine: float = 1")
     _, out, _ = command(sweep, "--scripts", tmp_path / "child.py", "rs_npg", "--dry-run", "--", "--eta", 1)
