@@ -68,8 +68,10 @@ def draw_searches(searches: dict[str, tuple[pd.DataFrame, pd.Series]]) -> Figure
     for panel, (_, values, scores) in zip(panels, flags):
         numbers = pd.to_numeric(values.astype(str), errors="coerce")
         panel.scatter(numbers if numbers.notna().all() else values.astype(str), scores, s=12, color=COLOURS[0])
-        is_wide = numbers.notna().all() and numbers.max() > 10 * numbers.min() > 0
-        panel.set(xlabel=values.name, **{"xscale": "log"} if is_wide else {})
+        panel.set(xlabel=values.name, xmargin=0.1)
+        if numbers.notna().all() and numbers.max() > 10 * numbers.min() > 0:
+            panel.set_xscale("log")
+            panel.xaxis.set(major_formatter="{x:g}", minor_formatter="")  # the usual ones need maths, which is off
     return figure
 
 

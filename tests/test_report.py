@@ -303,6 +303,7 @@ def test_a_search_is_ranked_across_games_and_the_flag_that_mattered_is_named(fig
     assert command(report, tmp_path / "runs", "--out", tmp_path)[0] == 0
     etas = [float(re.search(r"eta=(\S+)", row["experiment"])[1]) for row in read_csv(tmp_path / "standard_iqm.csv")[1:]]
     assert etas == sorted(etas, key=lambda eta: abs(eta - 0.5)) and len(etas) == 16
+    assert not any("$" in tick.get_text() for x in figures["standard_flags"].axes for tick in x.get_xticklabels())
     first, *others = read_csv(tmp_path / "standard_flags.csv")
     assert first["flag"] == "eta" and float(first["explained"]) > 0.7 > 0.3 > max(float(x["explained"]) for x in others)
     assert first["best_quarter"] == f"'{min(etas[:4])} to {max(etas[:4])}" and len(figures["standard_flags"].axes) == 3
