@@ -5,7 +5,7 @@ TORCH ?= --find-links https://download.pytorch.org/whl/cpu/torch/
 
 .PHONY: train test lint
 
-# A minute or two of SignPG-RS on Asterix
+# About two minutes of SignPG-RS on Asterix
 train: .venv/installed
 	$(BIN)/python rs_signpg.py --total-timesteps 2e6
 
@@ -19,7 +19,8 @@ lint: .venv/installed-dev
 
 .venv/installed: requirements.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -r requirements.txt $(TORCH)
+	$(BIN)/python -m pip install --no-deps -c requirements.txt torch $(TORCH)
+	$(BIN)/python -m pip install -r requirements.txt
 	touch $@
 
 .venv/installed-dev: requirements-dev.txt .venv/installed
