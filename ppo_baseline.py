@@ -57,7 +57,7 @@ class Args:
     # The run
     env_id: Annotated[str, Unhashed] = "asterix"  # the game: asterix, breakout, freeway, seaquest or space_invaders
     protocol: Literal["standard", "paper"] = "standard"  # paper turns off sticky actions and difficulty ramping
-    network: Literal["pooled", "minatar"] = "pooled"  # the trunk; minatar is the literature's stock network
+    network: Literal["pooled", "minatar", "dae"] = "pooled"  # the trunk: ours, MinAtar's, or the paper's likely one
     seed: Annotated[int, Field(ge=0, lt=2**32), Unhashed] = 1  # seeds the network, the games and the sampling
     exp_name: Annotated[str, Field(pattern=r"^\PC{1,100}$"), Unhashed] = NAME  # the run's name in folders and reports
     total_timesteps: Steps = 10_000_000  # game steps to train for, rounded down to whole batches
@@ -75,6 +75,7 @@ class Args:
 
     # PPO
     clip_coef: Annotated[float, Field(gt=0, le=1)] = 0.35  # how far a probability ratio may profitably move from 1
+    anneal_clip: bool = False  # let clip_coef fall linearly to 0
     vf_coef: Weight = 2.0  # weight of the value error
     ent_coef: Weight = 0.1  # weight of the entropy bonus
     norm_adv: bool = True  # normalise each minibatch's advantages
@@ -84,13 +85,14 @@ class Args:
     num_steps: Count = 32  # steps of each copy in a batch
     num_minibatches: Count = 8  # gradient steps in a pass over the batch
     update_epochs: Count = 1  # passes over each batch
-    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.004  # Adam's step; falls quadratically to 0
+    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.004  # Adam's step at first
+    anneal_power: Weight = 2.0  # step sizes fall to 0: quadratically at 2, linearly at 1, not at all at 0
     max_grad_norm: Annotated[float, Field(gt=0, le=10**9)] = 1.0  # the gradient is clipped to this norm
 
     # Ours
     anneal_entropy: bool = True  # let the entropy bonus fall linearly to 0, as RS's temperature does
     muon: bool = True  # train the trunk's matrices with Muon, not with Adam
-    muon_learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.025  # Muon's step; falls quadratically to 0
+    muon_learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.025  # Muon's step at first
 
 
 class PooledTrunk(nn.Module):
@@ -100,21 +102,23 @@ class PooledTrunk(nn.Module):
         self.where = nn.Conv2d(channels, 16, 4, stride=3)  # flattened: where things are
         self.hidden = nn.Linear(32 + 16 * 3 * 3, 128, bias=False)
 
-    def forward(self, boards: Tensor) -> Tensor:  # from [B, C, 10, 10] to [B, 128], as for any trunk
+    def forward(self, boards: Tensor) -> Tensor:  # from [B, C, 10, 10] to the features [B, 128]
         near, where = F.max_pool2d(self.near(boards), 10).flatten(1), self.where(boards).flatten(1)
         return F.elu(self.hidden(F.elu(torch.cat([near, where], dim=1))))
 
 
-class MinAtarTrunk(nn.Sequential):
-    def __init__(self, channels: int) -> None:
-        super().__init__(nn.Conv2d(channels, 16, 3), nn.ReLU(), nn.Flatten(), nn.Linear(16 * 8 * 8, 128), nn.ReLU())
+class PlainTrunk(nn.Sequential):
+    def __init__(self, channels: int, depth: int, filters: int, width: int) -> None:  # 1 or 2 convolutions, one layer
+        layers = [layer for size in (channels, filters)[:depth] for layer in (nn.Conv2d(size, filters, 3), nn.ReLU())]
+        super().__init__(*layers, nn.Flatten(), nn.Linear(filters * (10 - 2 * depth) ** 2, width), nn.ReLU())
 
 
 class Network(nn.Module):
     def __init__(self, channels: int, num_actions: int, trunk: str) -> None:
         super().__init__()
-        self.trunk = {"pooled": PooledTrunk, "minatar": MinAtarTrunk}[trunk](channels)
-        self.head = nn.Linear(128, num_actions + 1)
+        depth, filters, width = (2, 32, 256) if trunk == "dae" else (1, 16, 128)
+        self.trunk = PooledTrunk(channels) if trunk == "pooled" else PlainTrunk(channels, depth, filters, width)
+        self.head = nn.Linear(width, num_actions + 1)
         nn.init.normal_(self.head.weight, std=0.001)
         nn.init.zeros_(self.head.bias)
 
@@ -159,14 +163,14 @@ def gae(rewards: Tensor, dones: Tensor, values: Tensor, last_values: Tensor, arg
     return advantages
 
 
-def losses(network: Network, batch: dict[str, Tensor], ent_coef: float, args: Args) -> dict[str, Tensor]:
+def losses(network: Network, batch: dict[str, Tensor], clip: float, ent_coef: float, args: Args) -> dict[str, Tensor]:
     logits, values = network(batch["boards"])
     log_policy = logits.log_softmax(dim=-1).clamp(min=-1e9)  # the clamp is for logits masked by -inf
     ratios = (log_policy.gather(-1, batch["actions"]).squeeze(-1) - batch["log_probs"]).exp()
     advantages = batch["advantages"]
     if args.norm_adv:
         advantages = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-4)
-    policy = -torch.min(ratios * advantages, ratios.clamp(1 - args.clip_coef, 1 + args.clip_coef) * advantages).mean()
+    policy = -torch.min(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages).mean()
     value = F.mse_loss(values, batch["targets"]) / 2
     entropy = -(log_policy.exp() * log_policy).sum(dim=-1).mean()
     loss = policy + args.vf_coef * value - ent_coef * entropy
@@ -187,13 +191,15 @@ def train(args: Args) -> dict[str, Any]:
         adam = torch.optim.Adam([weight for weight in network.parameters() if weight not in set(matrices)], fused=True)
         run.open(args, {"games": games, "network": network, "adam": adam, "muon": muon})  # what a checkpoint keeps
         for remaining in run.updates():  # the share of training still to come, from 1 towards 0
-            adam.param_groups[0]["lr"] = args.learning_rate * remaining**2
-            muon.param_groups[0]["lr"] = args.muon_learning_rate * remaining**2
+            adam.param_groups[0]["lr"] = args.learning_rate * remaining**args.anneal_power
+            muon.param_groups[0]["lr"] = args.muon_learning_rate * remaining**args.anneal_power
+            clip = args.clip_coef * (remaining if args.anneal_clip else 1.0)
             ent_coef = args.ent_coef * (remaining if args.anneal_entropy else 1.0)  # Ours
             batch = rollout(network.eval(), games, args)
             for _ in range(args.update_epochs):
                 for indices in torch.randperm(len(batch["boards"])).tensor_split(args.num_minibatches):
-                    parts = losses(network.train(), {name: x[indices] for name, x in batch.items()}, ent_coef, args)
+                    minibatch = {name: x[indices] for name, x in batch.items()}
+                    parts = losses(network.train(), minibatch, clip, ent_coef, args)
                     network.zero_grad()
                     parts["loss"].backward()
                     nn.utils.clip_grad_norm_(network.parameters(), args.max_grad_norm)
@@ -358,8 +364,7 @@ class Run(contextlib.ExitStack):
             self.push(lambda error, *_: self.wandb.finish(exit_code=int(error not in (None, KeyboardInterrupt))))
             self.wandb.define_metric("*", step_metric="global_step")
 
-    def updates(self) -> Iterator[float]:
-        """Yield once for each update still to do, and keep snapshots and checkpoints in between."""
+    def updates(self) -> Iterator[float]:  # yields once an update, and keeps snapshots and checkpoints in between
         games, batch_size, saved = self.games, self.args.num_envs * self.args.num_steps, -np.inf
         total = self.args.total_timesteps // batch_size * batch_size
         while games.global_step < total and not self.summary:
@@ -400,8 +405,7 @@ class Run(contextlib.ExitStack):
         self.write({"summary.json": json.dumps(summary, indent=2)})
         return summary
 
-    def write(self, files: dict[str, Any]) -> None:
-        """Write text, or tensors as CPU tensors. A crash leaves the old file or the new one, never a part."""
+    def write(self, files: dict[str, Any]) -> None:  # text or tensors; a crash leaves the old file or the new one
         for name, content in torch.utils._pytree.tree_map_only(Tensor, Tensor.cpu, files).items():
             with open(self.folder / "partial", "wb") as file:
                 file.write(content.encode()) if isinstance(content, str) else torch.save(content, file)
@@ -417,8 +421,7 @@ class Run(contextlib.ExitStack):
         raise OSError(f"{path} is missing or damaged: restore it from a copy, or remove it")
 
 
-def checked(args: Args) -> Args:
-    """The settings made regular, or a refusal that names the flag at fault."""
+def checked(args: Args) -> Args:  # the settings made regular, or a refusal that names the flag at fault
     args = TypeAdapter(Args).validate_python(vars(args))
     args.env_id = re.sub(r"^minatar/|[-_\s]|v1$", "", args.env_id.strip().lower()).replace("spacei", "space_i")
     args.device = ("cuda" if torch.cuda.is_available() else "cpu") if args.device == "auto" else args.device

@@ -60,7 +60,7 @@ class Args:
     # The run
     env_id: Annotated[str, Unhashed] = "asterix"  # the game: asterix, breakout, freeway, seaquest or space_invaders
     protocol: Literal["standard", "paper"] = "standard"  # paper turns off sticky actions and difficulty ramping
-    network: Literal["pooled", "minatar"] = "pooled"  # the trunk; minatar is the literature's stock network
+    network: Literal["pooled", "minatar", "dae"] = "pooled"  # the trunk: ours, MinAtar's, or the paper's likely one
     seed: Annotated[int, Field(ge=0, lt=2**32), Unhashed] = 1  # seeds the network, the games and the sampling
     exp_name: Annotated[str, Field(pattern=r"^\PC{1,100}$"), Unhashed] = NAME  # the run's name in folders and reports
     total_timesteps: Steps = 10_000_000  # game steps to train for, rounded down to whole batches
@@ -85,13 +85,14 @@ class Args:
     exploration_fraction: Annotated[float, Field(ge=0, le=1)] = 0.6  # share of training over which epsilon falls
     num_envs: Count = 128  # copies of the game played side by side; every step of them is one gradient step
     num_steps: Count = 32  # steps of each copy between two rows of the log
-    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.001  # Adam's step; falls quadratically to 0
+    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.001  # Adam's step at first
+    anneal_power: Weight = 2.0  # step sizes fall to 0: quadratically at 2, linearly at 1, not at all at 0
     max_grad_norm: Annotated[float, Field(gt=0, le=10**9)] = 1.0  # the gradient is clipped to this norm
 
     # Ours
     anchor: Annotated[float, Field(ge=0, le=1)] = 0.01  # how firmly differential values are held to a mean of 0
     muon: bool = True  # train the trunk's matrices with Muon, not with Adam
-    muon_learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.025  # Muon's step; falls quadratically to 0
+    muon_learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.025  # Muon's step at first
 
 
 class PooledTrunk(nn.Module):
@@ -101,21 +102,23 @@ class PooledTrunk(nn.Module):
         self.where = nn.Conv2d(channels, 16, 4, stride=3)  # flattened: where things are
         self.hidden = nn.Linear(32 + 16 * 3 * 3, 128, bias=False)
 
-    def forward(self, boards: Tensor) -> Tensor:  # from [B, C, 10, 10] to [B, 128], as for any trunk
+    def forward(self, boards: Tensor) -> Tensor:  # from [B, C, 10, 10] to the features [B, 128]
         near, where = F.max_pool2d(self.near(boards), 10).flatten(1), self.where(boards).flatten(1)
         return F.elu(self.hidden(F.elu(torch.cat([near, where], dim=1))))
 
 
-class MinAtarTrunk(nn.Sequential):
-    def __init__(self, channels: int) -> None:
-        super().__init__(nn.Conv2d(channels, 16, 3), nn.ReLU(), nn.Flatten(), nn.Linear(16 * 8 * 8, 128), nn.ReLU())
+class PlainTrunk(nn.Sequential):
+    def __init__(self, channels: int, depth: int, filters: int, width: int) -> None:  # 1 or 2 convolutions, one layer
+        layers = [layer for size in (channels, filters)[:depth] for layer in (nn.Conv2d(size, filters, 3), nn.ReLU())]
+        super().__init__(*layers, nn.Flatten(), nn.Linear(filters * (10 - 2 * depth) ** 2, width), nn.ReLU())
 
 
 class Network(nn.Module):
     def __init__(self, channels: int, num_actions: int, trunk: str) -> None:
         super().__init__()
-        self.trunk = {"pooled": PooledTrunk, "minatar": MinAtarTrunk}[trunk](channels)
-        self.head = nn.Linear(128, num_actions)
+        depth, filters, width = (2, 32, 256) if trunk == "dae" else (1, 16, 128)
+        self.trunk = PooledTrunk(channels) if trunk == "pooled" else PlainTrunk(channels, depth, filters, width)
+        self.head = nn.Linear(width, num_actions)
         nn.init.normal_(self.head.weight, std=0.001)
         nn.init.zeros_(self.head.bias)
 
@@ -181,8 +184,8 @@ def train(args: Args) -> dict[str, Any]:
         memory = Memory(choose(network, games.observe(), args.epsilon_start, args)[0])
         run.open(args, {"games": games, "network": network, "adam": adam, "muon": muon, "memory": memory})
         for remaining in run.updates():  # the share of training still to come, from 1 towards 0
-            adam.param_groups[0]["lr"] = args.learning_rate * remaining**2
-            muon.param_groups[0]["lr"] = args.muon_learning_rate * remaining**2
+            adam.param_groups[0]["lr"] = args.learning_rate * remaining**args.anneal_power
+            muon.param_groups[0]["lr"] = args.muon_learning_rate * remaining**args.anneal_power
             fallen = min((1 - remaining) / args.exploration_fraction, 1) if args.exploration_fraction else 1
             epsilon = args.epsilon_start + fallen * (args.epsilon_end - args.epsilon_start)
             for _ in range(args.num_steps):
@@ -351,8 +354,7 @@ class Run(contextlib.ExitStack):
             self.push(lambda error, *_: self.wandb.finish(exit_code=int(error not in (None, KeyboardInterrupt))))
             self.wandb.define_metric("*", step_metric="global_step")
 
-    def updates(self) -> Iterator[float]:
-        """Yield once for each update still to do, and keep snapshots and checkpoints in between."""
+    def updates(self) -> Iterator[float]:  # yields once an update, and keeps snapshots and checkpoints in between
         games, batch_size, saved = self.games, self.args.num_envs * self.args.num_steps, -np.inf
         total = self.args.total_timesteps // batch_size * batch_size
         while games.global_step < total and not self.summary:
@@ -393,8 +395,7 @@ class Run(contextlib.ExitStack):
         self.write({"summary.json": json.dumps(summary, indent=2)})
         return summary
 
-    def write(self, files: dict[str, Any]) -> None:
-        """Write text, or tensors as CPU tensors. A crash leaves the old file or the new one, never a part."""
+    def write(self, files: dict[str, Any]) -> None:  # text or tensors; a crash leaves the old file or the new one
         for name, content in torch.utils._pytree.tree_map_only(Tensor, Tensor.cpu, files).items():
             with open(self.folder / "partial", "wb") as file:
                 file.write(content.encode()) if isinstance(content, str) else torch.save(content, file)
@@ -410,8 +411,7 @@ class Run(contextlib.ExitStack):
         raise OSError(f"{path} is missing or damaged: restore it from a copy, or remove it")
 
 
-def checked(args: Args) -> Args:
-    """The settings made regular, or a refusal that names the flag at fault."""
+def checked(args: Args) -> Args:  # the settings made regular, or a refusal that names the flag at fault
     args = TypeAdapter(Args).validate_python(vars(args))
     args.env_id = re.sub(r"^minatar/|[-_\s]|v1$", "", args.env_id.strip().lower()).replace("spacei", "space_i")
     args.device = ("cuda" if torch.cuda.is_available() else "cpu") if args.device == "auto" else args.device

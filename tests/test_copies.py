@@ -20,7 +20,7 @@ SHARED = {  # from where, to where
     "the optimisers' flags": ("    muon: bool", "\n\n"),
     "the trunks": ("class PooledTrunk", "        self.head"),
     "the set-up": ("def train(", "fused=True)"),
-    "the step sizes": ("        for remaining in", "muon_learning_rate * remaining**2"),
+    "the step sizes": ("        for remaining in", "muon_learning_rate * remaining**args.anneal_power"),
     "evaluation and the housekeeping": ("        return run.summary", "    main()\n"),
 }
 

@@ -158,7 +158,7 @@ def test_the_ppo_loss_is_the_textbooks(norm_adv):
     log_probs = torch.tensor(np.log(policy[np.arange(64), actions[:, 0]] / ratios)).float()
     advantages, targets = 3 * torch.randn(2, 64) + 1
     batch = dict(boards=boards, actions=actions, log_probs=log_probs, advantages=advantages, targets=targets)
-    loss = ppo_baseline.losses(network, batch, 0.1, ppo_baseline.Args(clip_coef=0.2, vf_coef=0.4, norm_adv=norm_adv))
+    loss = ppo_baseline.losses(network, batch, 0.2, 0.1, ppo_baseline.Args(vf_coef=0.4, norm_adv=norm_adv))
 
     advantages = advantages.numpy()
     advantages = (advantages - advantages.mean()) / advantages.std() if norm_adv else advantages
