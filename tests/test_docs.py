@@ -6,7 +6,7 @@ import pytest
 from helpers import ROOT, edited, import_copy, read_csv, train_tiny
 
 import rs_signpg
-from benchmark.dev import publish, rank
+from benchmark.dev import publish
 from benchmark.runs import BASELINES, read_runs
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -14,7 +14,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def test_the_tables_are_the_records_and_the_results_page_shows_every_record():
     records = read_runs([BASELINES])
-    tables = publish.all_tables(records, rank.read_ranks(BASELINES / "ranks.csv"))
+    tables = publish.all_tables(records, publish.read_ranks(BASELINES / "ranks.csv"))
     for page in publish.PAGES:
         text = page.read_text("utf-8")
         assert publish.BLOCK.search(text) and publish.rebuilt(page, tables) == text, "run benchmark.dev.publish"

@@ -9,7 +9,7 @@ from helpers import read_csv, train_tiny
 
 import rs_signpg
 from benchmark import runs
-from benchmark.dev import publish, rank
+from benchmark.dev import features, publish
 
 
 @pytest.mark.parametrize(
@@ -17,17 +17,17 @@ from benchmark.dev import publish, rank
 )
 def test_effective_rank_follows_the_singular_values(singular_values, expected):
     left, right = torch.linalg.qr(torch.randn(20, 3)).Q, torch.linalg.qr(torch.randn(3, 3)).Q
-    assert rank.effective_rank(left * torch.tensor(singular_values) @ right) == pytest.approx(expected, rel=1e-4)
+    assert features.effective_rank(left * torch.tensor(singular_values) @ right) == pytest.approx(expected, rel=1e-4)
 
 
 def test_identical_hidden_units_have_rank_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(rank, "STEPS", 8)
+    monkeypatch.setattr(features, "STEPS", 8)
     folder = train_tiny(rs_signpg, tmp_path)
-    assert rank.feature_rank(folder) > 5
+    assert feature_rank(folder) > 5
     checkpoint = torch.load(folder / "checkpoint.pt")
     checkpoint["network"]["trunk.hidden.weight"][1:] = checkpoint["network"]["trunk.hidden.weight"][0]
     torch.save(checkpoint, folder / "checkpoint.pt")
-    assert math.isclose(rank.feature_rank(folder), 1, rel_tol=1e-3)
+    assert math.isclose(feature_rank(folder), 1, rel_tol=1e-3)
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setattr(publish, "BASELINES", tmp_path / "results")
     monkeypatch.setattr(publish, "PAGES", [tmp_path / "page.md"])
     monkeypatch.setattr(publish, "FIGURES", tmp_path)
-    monkeypatch.setattr(rank, "STEPS", 8)
+    monkeypatch.setattr(features, "STEPS", 8)
     return tmp_path
 
 
@@ -50,7 +50,7 @@ def test_added_runs_join_the_earlier_ones_in_the_ablation_table(project, command
         assert command(publish, project / name)[0] == 0
     assert "Made at commit abc1234." in (project / "page.md").read_text()
     assert [len(read_csv(project / "results" / name)) for name in ("runs.csv", "ranks.csv")] == [2, 2]
-    row = f"| Rank | rs\\_signpg feature\\_coef=0.0 | 1 | {round(rank.feature_rank(folder), 2):.1f} |"
+    row = f"| Rank | rs\\_signpg feature\\_coef=0.0 | 1 | {round(feature_rank(folder), 2):.1f} |"
     assert row in (project / "page.md").read_text() and (project / "ablations_steps.png").exists()
 
 

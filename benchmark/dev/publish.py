@@ -13,20 +13,25 @@ import numpy as np
 import pandas as pd
 import tyro
 
+from ..agent import load_agent
 from ..cli import InputError, short_errors
 from ..literature import GAMES, PUBLISHED, game_title
 from ..markup import Figures, Table
 from ..plots import draw_curves
-from ..records import KEY, METRICS, labelled, shared_flags, write_csv, write_records
+from ..records import KEY, METRICS, labelled, read_table, shared_flags, write_csv, write_records
 from ..runs import BASELINES, read_runs
 from ..tables import Row, improvement_table, normalised, score_cell, scores_table, wins_row
-from .rank import feature_rank, read_ranks
+from .features import effective_rank, fresh_features
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md"]
 FIGURES = ROOT / "docs" / "figures"
 BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 PAPERS_IDEAS = {"improved_sampling=False", "feature_coef=0.0"}  # the ablations that get a curve
+
+
+def read_ranks(path: Path) -> pd.DataFrame:
+    return read_table(path, [*KEY, "effective_rank"])
 
 
 def selections(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -121,7 +126,8 @@ def publish(runs: tyro.conf.Positional[tuple[Path, ...]] = ()) -> None:
         for run in chosen[(chosen["global_step"] / usual - 1).abs() > 0.01].itertuples():
             raise InputError(f"{run.folder or run.name} has {run.global_step:,.0f} steps, unlike the table {name!r}")
         if name == "ablations":
-            new = [[*x[KEY], feature_rank(x.folder)] for _, x in chosen[chosen["folder"].notna()].iterrows()]
+            stored = chosen[chosen["folder"].notna()].iterrows()
+            new = [[*x[KEY], effective_rank(fresh_features(load_agent(x.folder)))] for _, x in stored]
             ranks = (
                 pd.DataFrame([*ranks.to_numpy().tolist(), *new], columns=ranks.columns).drop_duplicates(KEY).round(2)
             )

@@ -1,0 +1,76 @@
+"""The experiments that test the paper, by study. docs/replication.md explains them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..literature import GAMES
+
+RS, PPO = "rs_signpg", "ppo_baseline"
+
+
+class Experiment(NamedTuple):
+    script: str
+    label: str
+    settings: dict[str, Any]  # for the script's Args
+    games: Sequence[str]
+    seeds: Sequence[int] = (1, 2, 3)
+    game_seeds: int = 0  # train on this many fixed game seeds; 0 for ever new ones
+
+
+# The set-up that the paper most likely used: that of the PPO in github.com/hrpan/dae. Its value error is not halved, as
+# ours is, so its weight of 0.5 is 1 here.
+BATCH = dict(num_envs=1024, num_steps=128, num_minibatches=512, update_epochs=4, gamma=0.99)
+STEP = dict(learning_rate=0.00025, anneal_power=1, max_grad_norm=0.5, vf_coef=1)
+OWN: dict[str, dict[str, Any]] = {
+    RS: dict(eta=0.3, kl_coef=1, feature_coef=0.0001, td_lambda=0.95),
+    PPO: dict(clip_coef=0.1, anneal_clip=True, ent_coef=0.01, gae_lambda=0.95),
+}
+ADDITIONS_OFF: dict[str, dict[str, Any]] = {
+    RS: dict(muon=False, norm_adv=False, adv_coef=0, tau=0),
+    PPO: dict(muon=False, anneal_entropy=False),
+}
+LIKELY = {script: {"network": "dae"} | BATCH | STEP | OWN[script] | ADDITIONS_OFF[script] for script in (PPO, RS)}
+
+# 77 batches are the first to pass 10M steps. A copy plays 9,856 steps in them, so the cap only shortens the evaluation.
+FULL = dict(protocol="paper", total_timesteps=77 * 1024 * 128, max_episode_steps=10_000, eval_episodes=32)
+TRIAL = FULL | dict(num_envs=128, num_minibatches=64, total_timesteps=32 * 128 * 128)
+SHORT = dict(total_timesteps=2**20, max_episode_steps=5000)
+PROBED = SHORT | dict(eval_episodes=1)  # these agents are evaluated afterwards, in several ways
+
+
+def path_from_the_likely_set_up(script: str) -> list[Experiment]:
+    """Each stage keeps the changes before it, and returns some more flags to the script's defaults."""
+    stages = {"the likely set-up": [], "our trunk": ["network"], "our settings": [*BATCH, *STEP, *OWN[script]]}
+    stages |= {name: [name] for name in ADDITIONS_OFF[script]}
+    settings, experiments = LIKELY[script], []
+    for label, names in stages.items():
+        settings = {name: value for name, value in settings.items() if name not in names}
+        experiments.append(Experiment(script, label, settings | SHORT, ["asterix", "breakout"]))
+    return experiments
+
+
+def trial(**changes: float) -> Experiment:
+    chosen = {"eta": 0.3, "kl_coef": 1, "feature_coef": 0.0001} | changes
+    label = ", ".join(f"{name} {value:g}" for name, value in chosen.items())
+    return Experiment(RS, label, LIKELY[RS] | TRIAL | chosen, ["asterix", "breakout"], seeds=[101])
+
+
+STUDIES = {
+    "table": [Experiment(script, "", LIKELY[script] | FULL, GAMES) for script in (PPO, RS)],
+    "tuning": [trial(eta=0.1), trial(), trial(eta=1)],
+    "path": [*path_from_the_likely_set_up(RS), *path_from_the_likely_set_up(PPO)],
+    "seeds": [
+        Experiment(script, str(count or "all"), PROBED, ["asterix"], game_seeds=count)
+        for count in (1, 4, 0)
+        for script in (RS, PPO)
+    ],
+    "protocol": [
+        Experiment(script, protocol, PROBED | {"protocol": protocol}, ["breakout"])
+        for protocol in ("paper", "standard")
+        for script in (RS, PPO)
+    ],
+    "regulariser": [
+        Experiment(RS, f"{weight:g}", PROBED | {"feature_coef": weight}, ["asterix"], game_seeds=1)
+        for weight in (0, 0.0001, 0.01, 1)
+    ],
+}

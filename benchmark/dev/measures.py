@@ -1,0 +1,92 @@
+"""Train one run of an experiment, and measure its agent."""
+
+import contextlib
+import importlib
+import io
+import statistics
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..agent import Agent, load_agent
+from ..evaluate import play
+from .experiments import Experiment
+from .features import effective_dimension, effective_rank, fresh_features
+
+SEEN_EPISODES, UNSEEN_EPISODES = 64, 200
+DAE_BUDGET, DAE_CAP = 10_000_000, 500_000
+
+
+def with_game_seeds(games: Any, count: int) -> type:
+    """A script's Games, but copy i starts every episode from the seed i % count."""
+
+    class FixedGames(games):
+        def __init__(self, args: Any, num_copies: int, stream: int) -> None:
+            super().__init__(args, num_copies, stream)
+            for i, game in enumerate(self.copies):
+                game.fixed_seed = [args.seed, i % count]
+            self.replay([True] * num_copies)
+
+        def step(self, actions: Tensor) -> tuple[Tensor, Tensor, dict[int, Tensor]]:
+            rewards, dones, final_boards = super().step(actions)
+            self.replay(dones.tolist())
+            return rewards, dones, final_boards
+
+        def replay(self, chosen: list[bool]) -> None:
+            for game in (game for game, is_chosen in zip(self.copies, chosen) if is_chosen):
+                game.seed(game.fixed_seed)
+                game.last_action = 0
+                game.reset()
+
+    return FixedGames if count else games
+
+
+def played_out(agent: Agent, folder: Path, budget: int) -> dict[str, float]:
+    """Overall and Last as the DAE code counts them: every copy plays on until the finished episodes fill the budget."""
+    agent, generator = agent.with_args(max_episode_steps=DAE_CAP), torch.Generator().manual_seed(agent.args.seed)
+    games, trained = agent.make_games(agent.args.num_envs), pd.read_csv(folder / "episodes.csv")
+    games.load_state_dict(torch.load(folder / "checkpoint.pt", map_location="cpu", weights_only=True)["games"])
+    missing = budget - trained["length"].sum()
+    while sum(episode["length"] for episode in games.episodes) < missing:
+        agent.step(games, agent.policy(games.observe()).multinomial(1, generator=generator)[:, 0])
+    returns = [*trained["return"], *(episode["return"] for episode in games.episodes)]
+    return {"overall_played_out": statistics.fmean(returns), "last_played_out": statistics.fmean(returns[-100:])}
+
+
+def each_way(agent: Agent, episodes: int, where: str) -> dict[str, float]:
+    """The mean return by pi and, for RS, by pi' and greedily on Q."""
+    agents = {"pi": agent}
+    if agent.is_rs:
+        agents = {"pi": agent.with_args(improved_sampling=False), "improved": agent}
+    ways = {f"{name}_{how}": (actor, how) for name, actor in agents.items() for how in ("sampled", "likeliest")}
+    ways |= {"q": (agent, "q")} if agent.is_rs else {}
+    return {
+        f"{where}_{name}": statistics.fmean(score for score, _ in play(actor, episodes, how))
+        for name, (actor, how) in ways.items()
+    }
+
+
+def measure(study: str, experiment: Experiment, env_id: str, seed: int, runs_dir: Path, device: str) -> dict[str, Any]:
+    script: Any = importlib.import_module(experiment.script)
+    args = script.checked(
+        script.Args(**experiment.settings, env_id=env_id, seed=seed, runs_dir=runs_dir, device=device)
+    )
+    with mock.patch.object(script, "Games", with_game_seeds(script.Games, experiment.game_seeds)):
+        with contextlib.redirect_stdout(io.StringIO()):
+            summary = script.train(args)
+        folder = runs_dir / f"{args.env_id}__{args.exp_name}__{seed}__{script.make_config(args, {})['fingerprint']}"
+        agent, found = load_agent(folder, script=script), {name: summary[name] for name in ("overall", "last")}
+        if study == "table":
+            return found | played_out(agent, folder, min(DAE_BUDGET, summary["global_step"]))
+        if study in ("tuning", "path"):
+            return found | {"eval_sampled": summary["eval_sampled"]}
+        if experiment.game_seeds or args.protocol != "standard":
+            found |= each_way(agent, SEEN_EPISODES, "seen")
+    agent = agent.with_args(protocol="standard")  # and the script's games are its own again, with ever new seeds
+    features = fresh_features(agent)
+    found |= {"effective_dimension": effective_dimension(features), "effective_rank": effective_rank(features)}
+    return found | {"feature_norm": float(features.norm(dim=1).mean())} | each_way(agent, UNSEEN_EPISODES, "unseen")

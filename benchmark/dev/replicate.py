@@ -1,0 +1,124 @@
+"""Run the experiments of docs/replication.md that the records lack, and add each result as it arrives.
+
+python -m benchmark.dev.replicate table --env-ids breakout --seeds 1
+"""
+
+import functools
+import multiprocessing
+import subprocess
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import filelock
+import pandas as pd
+import tyro
+
+from ..cli import InputError, require_within, short_errors
+from ..runs import BASELINES
+from .experiments import STUDIES, Experiment
+
+RECORDS = BASELINES / "replication.csv"
+KEY = ["study", "script", "label", "env_id", "seed", "settings"]
+
+
+class Task(NamedTuple):
+    study: str
+    experiment: Experiment
+    env_id: str
+    seed: int
+
+    def key(self) -> tuple[Any, ...]:
+        script, label, settings, *_, game_seeds = self.experiment
+        flags = " ".join(f"{name}={value}" for name, value in sorted((settings | {"game_seeds": game_seeds}).items()))
+        return self.study, script, label, self.env_id, self.seed, flags
+
+
+def read_results(path: Path) -> pd.DataFrame:
+    if not path.exists():
+        return pd.DataFrame(columns=[*KEY, "commit"])
+    return pd.read_csv(path, converters={"label": str, "commit": str})
+
+
+def add_result(path: Path, row: dict[str, Any]) -> None:
+    """Several commands may add to one file at a time."""
+    with filelock.FileLock(path.with_suffix(".lock")):
+        results = pd.DataFrame([*read_results(path).to_dict("records"), row]).drop_duplicates(KEY).sort_values(KEY)
+        results.round(3).to_csv(partial := path.with_suffix(".partial"), index=False, lineterminator="\n")
+        partial.replace(path)
+
+
+def current_commit() -> str:
+    """Marked -dirty if any code differs from it."""
+    git: Any = functools.partial(subprocess.run, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    edited = git(["git", "status", "--porcelain", "--untracked-files=no", "--", "*.py"]).stdout
+    return git(["git", "rev-parse", "--short", "HEAD"]).stdout.strip() + "-dirty" * bool(edited)
+
+
+def attempt(task: Task, runs_dir: Path, device: str) -> tuple[Task, dict[str, Any] | str]:
+    """The measurements, or why there are none: one failure does not stop the rest."""
+    from .measures import measure
+
+    try:
+        return task, measure(*task, runs_dir, device)
+    except (OSError, ValueError, FloatingPointError, InputError) as error:
+        return task, str(error)
+
+
+def replicate(
+    studies: tyro.conf.Positional[tuple[str, ...]],
+    env_ids: tuple[str, ...] = (),
+    seeds: tuple[int, ...] = (),
+    scripts: tuple[str, ...] = (),
+    workers: int | None = None,
+    device: Literal["cpu", "cuda"] = "cpu",
+    runs_dir: Path = Path("runs/replication"),
+    records: Path = RECORDS,
+) -> None:
+    """Run studies. Run again, it skips what is recorded and resumes the rest.
+
+    Args:
+        studies: Any of table, tuning, path, seeds, protocol and regulariser.
+        env_ids: Only these of a study's games.
+        seeds: Only these of a study's seeds.
+        scripts: Only these of rs_signpg and ppo_baseline.
+        workers: Runs at a time; by default one for each core.
+        device: Where the networks train.
+        runs_dir: Where run folders go.
+        records: The table of results. Name a new file to run everything again.
+    """
+    require_within(1, 1024, workers=workers)
+    if not studies or not set(studies) <= set(STUDIES):
+        raise InputError(f"name one or more of the studies {', '.join(STUDIES)}")
+    tasks = [
+        Task(study, experiment, env_id, seed)
+        for study in dict.fromkeys(studies)
+        for experiment in STUDIES[study]
+        for env_id in experiment.games
+        for seed in experiment.seeds
+        if all(
+            x in chosen or not chosen for x, chosen in [(env_id, env_ids), (seed, seeds), (experiment.script, scripts)]
+        )
+    ]
+    if not tasks:
+        raise InputError("those studies have no run with these --env-ids, --seeds and --scripts")
+    recorded, commit = set(read_results(records)[KEY].itertuples(index=False, name=None)), current_commit()
+    missing = sorted((task for task in tasks if task.key() not in recorded), key=lambda task: task.seed)
+    print(f"{len(tasks)} runs, {len(tasks) - len(missing)} of them already in {records}")
+    work, failures = functools.partial(attempt, runs_dir=runs_dir.expanduser(), device=device), 0
+    with multiprocessing.get_context("spawn").Pool(workers) as pool:
+        for task, found in pool.imap_unordered(work, missing):
+            if isinstance(found, dict):
+                add_result(records, dict(zip(KEY, task.key())) | {"commit": commit} | found)
+            failures += isinstance(found, str)
+            print("done:" if isinstance(found, dict) else f"FAILED ({found}):", *task.key()[:-1])
+    if failures:
+        raise InputError(f"{failures} of the runs failed")
+
+
+def main() -> None:
+    with short_errors():
+        tyro.cli(replicate)
+
+
+if __name__ == "__main__":
+    main()
