@@ -1,128 +1,180 @@
-"""Lesson 5: SignPG-RS on your own task: any Gymnasium environment with vector observations and discrete actions.
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["torch", "numpy", "gymnasium>=1.1", "tyro", "pydantic", "matplotlib"]
+# ///
+"""The whole of SignPG-RS in one file, for any Gymnasium task with discrete actions. Copy it to your own problem.
 
-The rollout, losses and Muon are rs_signpg.py's own. Only the network and the batch of games are new.
+    improve   pi' = softmax(logits + eta * sign(A)), where A = Q - E_pi[Q]
+    act       a ~ pi'
+    learn     TD error of Q + feature regulariser + KL(pi' || pi)
 
-    python -m examples.rs_gymnasium --env-id Acrobot-v1
+That is the paper (Kong, Wu and Zhang, AAAI 2024). What we add to it is marked "Ours".
 """
 
 import sys
-from typing import Any
+from typing import Annotated, Any
 
 import gymnasium as gym
 import numpy as np
 import torch
+import torch.nn.functional as F
 import tyro
 from matplotlib.figure import Figure
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic.dataclasses import dataclass
 from torch import Tensor, nn
 
-import rs_signpg
+NUM_ENVS, NUM_STEPS, NUM_MINIBATCHES, FIGURE = 32, 32, 4, "rs_gymnasium.png"
 
-from .mdp import save
+
+@dataclass(config={"allow_inf_nan": False})
+class Args:
+    env_id: str = "CartPole-v1"  # any registered task; module:Name-v0 imports your own first
+    seed: Annotated[NonNegativeInt, Field(lt=2**32)] = 1
+    total_timesteps: Annotated[float, Field(ge=NUM_ENVS * NUM_STEPS)] = 8e5  # rounded down to whole batches
+    eval_rounds: PositiveInt = 32  # the final score is of this many fresh episodes on each of NUM_ENVS copies
+    max_episode_steps: PositiveInt = 2000  # an episode is cut off here, unless the task does so sooner
+    reward_scale: PositiveFloat = 0.1  # the learner sees the rewards times this: keep values within about 10
+    eta: NonNegativeFloat = 0.1  # step size of the improvement
+    gamma: Annotated[float, Field(ge=0, lt=1)] = 0.99  # discount factor
+    td_lambda: Annotated[float, Field(ge=0, le=1)] = 0.65  # targets look ahead one step at 0, the whole rollout at 1
+    learning_rate: PositiveFloat = 0.004  # Adam's step; falls quadratically to 0
+    tau: NonNegativeFloat = 0.05  # Ours: use the soft advantage A - tau * log pi; falls linearly to 0
+
+
+def improve(logits: Tensor, advantages: Tensor, eta: float) -> Tensor:
+    return logits + eta * advantages.sign()
+
+
+def centre(action_values: Tensor, policy: Tensor) -> Tensor:
+    return action_values - (policy * action_values).sum(dim=-1, keepdim=True)
 
 
 class Network(nn.Module):
-    """The outputs of rs_signpg.Network, from a vector."""
-
     def __init__(self, size: int, num_actions: int) -> None:
         super().__init__()
-        self.trunk = nn.Sequential(nn.Linear(size, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU())
+        self.trunk = nn.Sequential(nn.Linear(size, 64), nn.ELU(), nn.Linear(64, 64), nn.ELU())
         self.head, self.sizes = nn.Linear(64, 2 * num_actions + 1), [num_actions, 1, num_actions]
         nn.init.normal_(self.head.weight, std=0.001)
         nn.init.zeros_(self.head.bias)
-        self.spread = nn.Buffer(torch.ones(()))
+        self.spread = nn.Buffer(torch.ones(()))  # Ours: the advantages' unit, which train() measures
 
     def forward(self, observations: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Logits [B, A], V [B], raw advantages [B, A] and features. Q = V + centre(raw, pi')."""
         features = self.trunk(observations)
         logits, values, raw_advantages = self.head(features).split(self.sizes, dim=1)
         return logits, values.squeeze(1), 0.3 * raw_advantages, features
 
 
-class Tasks:
-    """A Gymnasium vector environment with the two methods of rs_signpg.Games that a rollout calls."""
-
-    def __init__(self, env_id: str, num_envs: int, seed: np.random.SeedSequence, reward_scale: float) -> None:
-        # By default Gymnasium resets on the step after an episode ends, and that step is no transition to learn from.
-        # SAME_STEP resets at once, and hands over the episode's last observation in info["final_obs"].
-        self.envs = gym.make_vec(env_id, num_envs, "sync", {"autoreset_mode": gym.vector.AutoresetMode.SAME_STEP})
-        actions, observations = self.envs.single_action_space, self.envs.single_observation_space
-        if not isinstance(actions, gym.spaces.Discrete) or len(observations.shape or ()) != 1:
-            raise gym.error.Error(f"{env_id} must have discrete actions and vector observations")
-        self.start, self.num_actions, self.reward_scale = actions.start, int(actions.n), reward_scale
-        self.observations, _ = self.envs.reset(seed=seed.generate_state(num_envs).tolist())
-        self.running = np.zeros(num_envs)
-        self.returns: list[list[float]] = [[] for _ in range(num_envs)]  # each copy's finished episodes
-
-    def observe(self) -> Tensor:
-        return torch.tensor(self.observations, dtype=torch.float32)
-
-    def step(self, actions: Tensor) -> tuple[Tensor, Tensor, dict[int, Tensor]]:
-        self.observations, rewards, terminated, truncated, info = self.envs.step(actions[:, 0].numpy() + self.start)
-        done, capped = terminated | truncated, truncated & ~terminated
-        self.running += rewards
-        for i in done.nonzero()[0]:
-            self.returns[i].append(self.running[i])
-            self.running[i] = 0
-        finals = {i: torch.tensor(info["final_obs"][i][None], dtype=torch.float32) for i in capped.nonzero()[0]}
-        return torch.tensor(self.reward_scale * rewards, dtype=torch.float32), torch.tensor(done), finals
+@torch.no_grad()
+def think(network: Network, observations: Tensor, eta: float, tau: float = 0.0) -> tuple[Tensor, Tensor, Tensor]:
+    """The improved policy pi' [B, A], V [B] and Q [B, A]."""
+    logits, values, raw_advantages, _ = network(observations)
+    soft_advantages = raw_advantages / network.spread - tau * logits  # Ours
+    improved_policy = improve(logits, centre(soft_advantages, logits.softmax(dim=-1)), eta).softmax(dim=-1)
+    return improved_policy, values, values[:, None] + centre(raw_advantages, improved_policy)
 
 
-def update(network: Any, optimizers: list[torch.optim.Optimizer], batch: dict[str, Tensor], args: Any) -> None:
-    network.spread.fill_((batch["targets"] - batch["values"]).std() + 1e-4)
-    for indices in torch.randperm(len(batch["targets"])).tensor_split(args.num_minibatches):
-        network.zero_grad()
-        rs_signpg.losses(network, {name: x[indices] for name, x in batch.items()}, args)["loss"].backward()
-        if not nn.utils.clip_grad_norm_(network.parameters(), args.max_grad_norm).isfinite():
-            raise FloatingPointError("the loss is not finite")
-        for optimizer in optimizers:
-            optimizer.step()
+class Task:
+    """One copy of the task, with flat observations, that starts a new episode as soon as one ends."""
+
+    def __init__(self, args: Args, seed: int) -> None:
+        env = gym.wrappers.TimeLimit(gym.make(args.env_id), args.max_episode_steps)
+        self.env: Any = gym.wrappers.FlattenObservation(env)  # a discrete observation becomes one-hot
+        if not isinstance(env.action_space, gym.spaces.Discrete):
+            raise gym.error.Error(f"{args.env_id} lacks discrete actions: RS needs a logit and a value for each action")
+        self.observation, self.score, self.returns = self.env.reset(seed=seed)[0], 0.0, list[float]()
+
+    def step(self, action: int) -> tuple[float, bool, np.ndarray | None]:
+        """The reward, whether the episode ended, and its final observation if it was only cut off."""
+        final, reward, terminated, truncated, _ = self.env.step(int(self.env.action_space.start) + action)
+        self.observation, self.score = final, self.score + float(reward)
+        if done := terminated or truncated:
+            self.returns.append(self.score)
+            self.observation, self.score = self.env.reset()[0], 0.0
+        return float(reward), bool(done), final if truncated and not terminated else None
 
 
-def train(env_id: str, seed: int, total_timesteps: int, reward_scale: float = 0.1) -> tuple[np.ndarray, float]:
-    """Returns rows of step and the copies' latest returns' mean, and the mean return of 100 fresh episodes."""
+def stack(observations: list[Any]) -> Tensor:
+    return torch.tensor(np.array(observations), dtype=torch.float32)
+
+
+@torch.no_grad()
+def rollout(network: Network, tasks: list[Task], tau: float, args: Args) -> list[Tensor]:
+    steps = []
+    for _ in range(NUM_STEPS):
+        observations = stack([task.observation for task in tasks])
+        improved_policy, values, q = think(network, observations, args.eta, tau)
+        actions = torch.multinomial(improved_policy, 1)
+        paid, ended, finals = zip(*(task.step(action) for task, [action] in zip(tasks, actions.tolist())))
+        owed = [0.0 if x is None else network(stack([x]))[1].item() for x in finals]  # it would have gone on
+        rewards, dones = args.reward_scale * torch.tensor(paid) + args.gamma * torch.tensor(owed), torch.tensor(ended)
+        steps.append((observations, actions, improved_policy, values, q.gather(1, actions)[:, 0], rewards, dones))
+    observations, actions, improved_policy, values, q, rewards, dones = map(torch.stack, zip(*steps))
+    targets = td_targets(rewards, dones, values, q, network(stack([task.observation for task in tasks]))[1], args)
+    return [x.flatten(0, 1) for x in (observations, actions, improved_policy, values, targets)]
+
+
+def td_targets(rewards: Tensor, dones: Tensor, values: Tensor, q: Tensor, last_values: Tensor, args: Args) -> Tensor:
+    """G_t = r_t + gamma * [V_t+1 + lambda * (G_t+1 - Q_t+1)] within an episode: GAE's returns, with Q for one V."""
+    targets, future = torch.empty_like(rewards), last_values
+    for t in reversed(range(len(rewards))):
+        targets[t] = rewards[t] + args.gamma * future * ~dones[t]
+        future = values[t] + args.td_lambda * (targets[t] - q[t])
+    return targets
+
+
+def loss(network: Network, batch: list[Tensor]) -> Tensor:
+    observations, actions, improved_policy, old_values, targets = batch
+    logits, values, raw_advantages, features = network(observations)
+    advantages = centre(raw_advantages, improved_policy).gather(1, actions)[:, 0]
+    td = F.mse_loss(values + advantages, targets) / 2
+    feature = features.square().sum(dim=-1).logsumexp(dim=0)
+    kl = F.kl_div(logits.log_softmax(dim=-1), improved_policy, reduction="batchmean")
+    papers_loss = 2 * td + 0.0001 * feature + 0.3 * kl
+    return papers_loss + F.mse_loss(advantages, targets - old_values) / (2 * network.spread**2)  # Ours: fit A alone too
+
+
+def train(args: Args) -> tuple[list[tuple[int, float]], float]:
+    """The learning curve, and the mean return of fresh episodes that take the likeliest action."""
     torch.set_num_threads(1)
-    torch.manual_seed(seed)
-    training_seed, evaluation_seed = np.random.SeedSequence(seed).spawn(2)
-    args = rs_signpg.Args(num_envs=32, num_minibatches=4)
-    tasks: Any = Tasks(env_id, args.num_envs, training_seed, reward_scale)
-    network: Any = Network(tasks.observe().shape[1], tasks.num_actions)
-    muon = rs_signpg.Muon([network.trunk[0].weight, network.trunk[2].weight], {})
-    adam = torch.optim.Adam([network.trunk[0].bias, network.trunk[2].bias, *network.head.parameters()])
-    batch_size, curve = args.num_envs * args.num_steps, []
-    for step in range(0, total_timesteps, batch_size):
-        remaining = 1 - step / total_timesteps
+    torch.manual_seed(args.seed)
+    seeds = np.random.SeedSequence(args.seed).generate_state(2 * NUM_ENVS).reshape(2, -1).tolist()
+    tasks, judges = ([Task(args, seed) for seed in half] for half in seeds)
+    network = Network(len(tasks[0].observation), int(tasks[0].env.action_space.n))
+    adam, curve = torch.optim.Adam(network.parameters(), fused=True), []
+    for update in range(updates := int(args.total_timesteps) // (NUM_ENVS * NUM_STEPS)):
+        remaining = 1 - update / updates
         adam.param_groups[0]["lr"] = args.learning_rate * remaining**2
-        muon.param_groups[0]["lr"] = args.muon_learning_rate * remaining**2
-        update(network, [adam, muon], rs_signpg.rollout(network, tasks, args.tau * remaining, args), args)
-        if all(tasks.returns):
-            curve.append((step + batch_size, np.mean([returns[-1] for returns in tasks.returns])))
+        *_, values, targets = batch = rollout(network, tasks, args.tau * remaining, args)
+        network.spread.fill_((targets - values).std() + 1e-4)  # Ours
+        for indices in torch.randperm(len(targets)).tensor_split(NUM_MINIBATCHES):
+            network.zero_grad()
+            loss(network, [x[indices] for x in batch]).backward()
+            if not nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite():
+                raise FloatingPointError("the loss is not finite: scale the rewards and observations down")
+            adam.step()
+        if latest := [task.returns[-1] for task in tasks if task.returns]:
+            curve.append(((update + 1) * NUM_ENVS * NUM_STEPS, float(np.mean(latest))))
+    while playing := [task for task in judges if len(task.returns) < args.eval_rounds]:
+        actions = think(network, stack([task.observation for task in playing]), args.eta)[0].argmax(dim=-1)
+        for task, action in zip(playing, actions.tolist()):
+            task.step(action)
+    return curve, float(np.mean([task.returns for task in judges]))
 
-    tasks = Tasks(env_id, 100, evaluation_seed, reward_scale)
-    with torch.no_grad():
-        for _ in range(args.max_episode_steps):  # each copy's first episode counts, however long it takes
-            tasks.step(rs_signpg.think(network, tasks.observe(), args)[0].argmax(dim=-1, keepdim=True))
-            if all(tasks.returns):
-                break
-    firsts = [returns[0] if returns else so_far for returns, so_far in zip(tasks.returns, tasks.running)]
-    return np.reshape(curve, (-1, 2)), float(np.mean(firsts))
 
-
-def main(env_id: str = "CartPole-v1", seed: int = 1, total_timesteps: float = 3e5, reward_scale: float = 0.1) -> None:
-    """Train SignPG-RS on a Gymnasium task.
-
-    Args:
-        reward_scale: The learner sees the rewards times this. Choose it so that values stay within about 10.
-    """
-    if not (seed >= 0 and 1024 <= total_timesteps < np.inf and 0 < reward_scale < np.inf):
-        sys.exit("error: --seed must be at least 0, --total-timesteps at least 1024, and --reward-scale positive")
+def main() -> None:
     try:
-        curve, score = train(env_id, seed, int(total_timesteps), reward_scale)
-    except (gym.error.Error, FloatingPointError) as error:
+        curve, score = train(args := tyro.cli(Args, description=__doc__))
+    except ValidationError as error:
+        sys.exit("error: --{loc[0]}: {msg}".format(**error.errors()[0]).replace("_", "-"))
+    except (gym.error.Error, ImportError, FloatingPointError) as error:
         sys.exit(f"error: {error}")
-    print(f"{env_id}: mean return {score:.1f} over 100 fresh episodes, after {total_timesteps:,.0f} steps")
+    print(f"{args.env_id}: mean return {score:.2f} over {args.eval_rounds * NUM_ENVS} fresh episodes; see {FIGURE}")
     figure = Figure(figsize=(5, 3), layout="constrained")
-    figure.add_subplot(title=env_id, xlabel="Steps", ylabel="Episode return").plot(*curve.T)
-    save(figure, __file__)
+    figure.add_subplot(title=args.env_id, xlabel="Steps", ylabel="Episode return").plot(*zip(*curve))
+    figure.savefig(FIGURE, dpi=110)
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    main()
