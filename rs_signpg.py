@@ -119,6 +119,8 @@ class PlainTrunk(nn.Sequential):
     def __init__(self, channels: int, depth: int, filters: int, width: int) -> None:  # 1 or 2 convolutions, one layer
         layers = [layer for size in (channels, filters)[:depth] for layer in (nn.Conv2d(size, filters, 3), nn.ReLU())]
         super().__init__(*layers, nn.Flatten(), nn.Linear(filters * (10 - 2 * depth) ** 2, width), nn.ReLU())
+        for weight in self.parameters():  # as PPO's code bases start them
+            nn.init.orthogonal_(weight, gain=2**0.5) if weight.ndim > 1 else nn.init.zeros_(weight)
 
 
 class Network(nn.Module):
@@ -346,9 +348,7 @@ def show(label: str, x: Any) -> None:
     print(label, "no finished episode" if x is None else f"{x:.2f}" if isinstance(x, float) else x, flush=True)
 
 
-class Run(contextlib.ExitStack):
-    """A run's folder. Its checkpoint also holds the text of the other files, so they can always be written again."""
-
+class Run(contextlib.ExitStack):  # a run's folder; the checkpoint also holds its other files, to write them again
     turn = threading.RLock()  # threads share torch's generator, so their runs take turns
 
     def open(self, args: Args, state: dict[str, Any]) -> None:

@@ -7,6 +7,8 @@ from helpers import ROOT, edited, import_copy, read_csv, train_tiny
 
 import rs_signpg
 from benchmark.dev import publish
+from benchmark.dev.replicate import RECORDS, read_results
+from benchmark.dev.replication_page import replication_tables
 from benchmark.runs import BASELINES, read_runs
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -15,10 +17,13 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def test_the_tables_are_the_records_and_the_results_page_shows_every_record():
     records = read_runs([BASELINES])
     tables = publish.all_tables(records, publish.read_ranks(BASELINES / "ranks.csv"))
+    studies = replication_tables(read_results(RECORDS))
+    tables |= studies
     for page in publish.PAGES:
         text = page.read_text("utf-8")
         assert publish.BLOCK.search(text) and publish.rebuilt(page, tables) == text, "run benchmark.dev.publish"
     assert {block[2] for block in publish.BLOCK.finditer(text)} >= set(publish.selections(records))
+    assert {block[2] for block in publish.BLOCK.finditer(publish.PAGES[1].read_text("utf-8"))} == set(studies)
 
 
 def code_blocks(name):
@@ -39,7 +44,7 @@ def test_the_worked_examples_of_an_operator_and_a_network_run(tmp_path):
         (re.search(r"(?s)def improve.*?sign\(\)\n", rs_signpg.SOURCE)[0], operator),
         (re.search(r"    improved_policy = improve.*\n", rs_signpg.SOURCE)[0], call),
         ("class Network(", trunk + "class Network("),
-        ('"pooled": PooledTrunk', '"pooled": DeepTrunk'),
+        ("= PooledTrunk(", "= DeepTrunk("),
     )
     script = import_copy(tmp_path / "rs_tanh.py", source)
     soft, sharp = (train_tiny(script, tmp_path / "runs", temperature=x) for x in (100, 1e-6))

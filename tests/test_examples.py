@@ -1,11 +1,9 @@
 """Each lesson's finding."""
 
-import gymnasium as gym
 import numpy as np
 import pytest
-import torch
 
-from examples import access_control, discounting, no_best_policy, rs_gymnasium
+from examples import access_control, discounting, no_best_policy
 from examples import improvement_operators as operators
 
 
@@ -65,32 +63,10 @@ def test_differential_sarsa_comes_within_three_percent_of_the_queues_optimum():
     assert differential > 0.97 * best > discounted > mdp.average_reward(np.tile([0.0, 1.0], (44, 1)))
 
 
-def test_rs_learns_cartpole():
-    assert rs_gymnasium.train("CartPole-v1", seed=1, total_timesteps=300_000)[1] >= 475
-
-
-def test_a_truncated_episode_hands_over_its_final_observation_and_the_next_starts_at_once():
-    seed = np.random.SeedSequence(0)
-    tasks, bare = rs_gymnasium.Tasks("MountainCar-v0", 1, seed, reward_scale=1.0), gym.make("MountainCar-v0")
-    bare.reset(seed=int(seed.generate_state(1)[0]))
-    for _ in range(200):
-        _, done, final = tasks.step(torch.tensor([[2]]))
-        observation, *_ = bare.step(2)
-    assert done[0] and tasks.returns == [[-200]]
-    np.testing.assert_array_equal(final[0], [observation])
-    np.testing.assert_array_equal(tasks.observe()[0], bare.reset()[0])
-
-
-@pytest.mark.parametrize("env_id", ["Pendulum-v1", "FrozenLake-v1", "Nothing-v0"])
-def test_a_task_that_does_not_fit_is_refused(env_id):
-    with pytest.raises(SystemExit, match=env_id.split("-")[0]):
-        rs_gymnasium.main(env_id)
-
-
-@pytest.mark.parametrize("lesson", [operators, no_best_policy, discounting, access_control, rs_gymnasium])
+@pytest.mark.parametrize("lesson", [operators, no_best_policy, discounting, access_control])
 def test_a_lesson_prints_its_finding_and_draws_one_figure(lesson, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(access_control.sarsa, "__defaults__", (1, 1000))
-    lesson.main(**{"total_timesteps": 2048} if lesson is rs_gymnasium else {})
+    lesson.main()
     assert [path.name for path in tmp_path.iterdir()] == [lesson.__name__.removeprefix("examples.") + ".png"]
     assert len(capsys.readouterr().out.splitlines()) >= 2

@@ -83,7 +83,7 @@ def test_every_way_of_changing_the_code_from_python_is_another_experiment(monkey
     for operator in (mine, functools.partial(mine, scale=2), torch.no_grad()(lambda *inputs: mine(*inputs))):
         changes += [[(rs_signpg, "improve", operator), (here, name, 2)] for name in ("SCALE", "helper")]
     changes += [[(rs_signpg.Network, "forward", with_hook(rs_signpg.Network.forward))], []]
-    changes += [[(rs_signpg, "PooledTrunk", rs_signpg.MinAtarTrunk)], [(rs_signpg, "PROTOCOLS", {"standard": (0, 1)})]]
+    changes += [[(rs_signpg, "PooledTrunk", rs_signpg.PlainTrunk)], [(rs_signpg, "PROTOCOLS", {"standard": (0, 1)})]]
     found = []
     for change in changes:
         with monkeypatch.context() as patch:

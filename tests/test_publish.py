@@ -9,7 +9,12 @@ from helpers import read_csv, train_tiny
 
 import rs_signpg
 from benchmark import runs
+from benchmark.agent import load_agent
 from benchmark.dev import features, publish
+
+
+def feature_rank(folder):
+    return features.effective_rank(features.fresh_features(load_agent(folder)))
 
 
 @pytest.mark.parametrize(

@@ -22,9 +22,11 @@ from ..records import KEY, METRICS, labelled, read_table, shared_flags, write_cs
 from ..runs import BASELINES, read_runs
 from ..tables import Row, improvement_table, normalised, score_cell, scores_table, wins_row
 from .features import effective_rank, fresh_features
+from .replicate import RECORDS, read_results
+from .replication_page import draw_regulariser, made_at, replication_tables
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "docs" / "results.md"]
+PAGES = [ROOT / "README.md", ROOT / "docs" / "replication.md", ROOT / "docs" / "results.md"]
 FIGURES = ROOT / "docs" / "figures"
 BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 PAPERS_IDEAS = {"improved_sampling=False", "feature_coef=0.0"}  # the ablations that get a curve
@@ -94,10 +96,7 @@ def make_tables(name: str, runs: pd.DataFrame) -> dict[str, Table]:
         rows = [row for x in ("overall", "eval_sampled", "effective_rank") for row in our_rows(runs, x, spread=True)]
         caption = f"Mean ± standard deviation on the paper protocol, with {' '.join(shared_flags(runs))}."
         made |= {name: Table(caption, rows), "wins_ablations": ablation_wins(runs)}
-    commits = sorted(set(runs["commit"]))
-    for table in made.values():
-        table.caption += f" Made at commit{'s' * (len(commits) > 1)} {', '.join(commits)}."
-    return made
+    return {name: made_at(table, runs) for name, table in made.items()}
 
 
 def all_tables(runs: pd.DataFrame, ranks: pd.DataFrame) -> dict[str, Table]:
@@ -131,13 +130,20 @@ def publish(runs: tyro.conf.Positional[tuple[Path, ...]] = ()) -> None:
             ranks = (
                 pd.DataFrame([*ranks.to_numpy().tolist(), *new], columns=ranks.columns).drop_duplicates(KEY).round(2)
             )
-    tables = all_tables(records, ranks)
+    studies = read_results(BASELINES / RECORDS.name)
+    if not studies["commit"].str.fullmatch("[0-9a-f]+").all():
+        raise InputError(
+            f"{RECORDS.name} has results of uncommitted code: commit it, remove those rows and run them again"
+        )
+    tables = all_tables(records, ranks) | replication_tables(studies)
     pages = {page: rebuilt(page, tables) for page in PAGES}
     with tempfile.TemporaryDirectory() as stage:
         write_records(records, Path(stage))
         write_csv(Path(stage, "ranks.csv"), ranks.sort_values(KEY))
         for name, chosen in selections(records).items():
             draw_curves(drawn(name, chosen)).savefig(Path(stage, f"{name}_steps.png"), dpi=150)
+        if "replication_regulariser" in tables:
+            draw_regulariser(studies).savefig(Path(stage, "regulariser.png"), dpi=150)
         for file in Path(stage).iterdir():
             shutil.copy(file, FIGURES if file.suffix == ".png" else BASELINES)
     for page, text in pages.items():

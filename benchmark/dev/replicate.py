@@ -6,6 +6,7 @@ python -m benchmark.dev.replicate table --env-ids breakout --seeds 1
 import functools
 import multiprocessing
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -14,8 +15,9 @@ import pandas as pd
 import tyro
 
 from ..cli import InputError, require_within, short_errors
+from ..literature import GAMES
 from ..runs import BASELINES
-from .experiments import STUDIES, Experiment
+from .experiments import PPO, RS, STUDIES, Experiment
 
 RECORDS = BASELINES / "replication.csv"
 KEY = ["study", "script", "label", "env_id", "seed", "settings"]
@@ -31,6 +33,11 @@ class Task(NamedTuple):
         script, label, settings, *_, game_seeds = self.experiment
         flags = " ".join(f"{name}={value}" for name, value in sorted((settings | {"game_seeds": game_seeds}).items()))
         return self.study, script, label, self.env_id, self.seed, flags
+
+
+def tasks_of(studies: Iterable[str]) -> list[Task]:
+    experiments = [(study, experiment) for study in studies for experiment in STUDIES[study]]
+    return [Task(study, x, env_id, seed) for study, x in experiments for env_id in x.games for seed in x.seeds]
 
 
 def read_results(path: Path) -> pd.DataFrame:
@@ -71,7 +78,7 @@ def replicate(
     scripts: tuple[str, ...] = (),
     workers: int | None = None,
     device: Literal["cpu", "cuda"] = "cpu",
-    runs_dir: Path = Path("runs/replication"),
+    runs_dir: Path = Path("runs-replication"),
     records: Path = RECORDS,
 ) -> None:
     """Run studies. Run again, it skips what is recorded and resumes the rest.
@@ -90,14 +97,11 @@ def replicate(
     if not studies or not set(studies) <= set(STUDIES):
         raise InputError(f"name one or more of the studies {', '.join(STUDIES)}")
     tasks = [
-        Task(study, experiment, env_id, seed)
-        for study in dict.fromkeys(studies)
-        for experiment in STUDIES[study]
-        for env_id in experiment.games
-        for seed in experiment.seeds
-        if all(
-            x in chosen or not chosen for x, chosen in [(env_id, env_ids), (seed, seeds), (experiment.script, scripts)]
-        )
+        task
+        for task in tasks_of(dict.fromkeys(studies))
+        if task.env_id in (env_ids or GAMES)
+        and task.experiment.script in (scripts or (RS, PPO))
+        and (task.seed in seeds or not seeds)
     ]
     if not tasks:
         raise InputError("those studies have no run with these --env-ids, --seeds and --scripts")
