@@ -3,11 +3,13 @@
 import contextlib
 import importlib
 import io
+import itertools
 import statistics
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -22,23 +24,29 @@ DAE_BUDGET, DAE_CAP = 10_000_000, 500_000
 
 
 def with_game_seeds(games: Any, count: int) -> type:
-    """A script's Games, but copy i starts every episode from the seed i % count."""
+    """A script's Games, but copy i plays every episode by the game seed i % count.
+
+    The seed fixes the random draws of each step. Given only at the start, it would not fix a game: how many numbers a
+    step draws depends on the play so far, so two episodes would soon have nothing in common.
+    """
 
     class FixedGames(games):
         def __init__(self, args: Any, num_copies: int, stream: int) -> None:
             super().__init__(args, num_copies, stream)
             for i, game in enumerate(self.copies):
-                game.fixed_seed = [args.seed, i % count]
+                game.fixed_seed = int(np.random.default_rng([args.seed, i % count]).integers(2**31))
             self.replay([True] * num_copies)
 
         def step(self, actions: Tensor) -> tuple[Tensor, Tensor, dict[int, Tensor]]:
+            for game in self.copies:
+                game.random.seed(game.fixed_seed + 1 + game.length)
             rewards, dones, final_boards = super().step(actions)
             self.replay(dones.tolist())
             return rewards, dones, final_boards
 
         def replay(self, chosen: list[bool]) -> None:
-            for game in (game for game, is_chosen in zip(self.copies, chosen) if is_chosen):
-                game.seed(game.fixed_seed)
+            for game in itertools.compress(self.copies, chosen):
+                game.random.seed(game.fixed_seed)
                 game.last_action = 0
                 game.reset()
 
