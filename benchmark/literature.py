@@ -3,6 +3,10 @@
 from typing import NamedTuple
 
 GAMES = ("asterix", "breakout", "freeway", "seaquest", "space_invaders")
+REPLAYS = (
+    " Without sticky actions, Space Invaders has no randomness and Breakout only its starting side: an agent can replay"
+    " one sequence until the step cap, which then sets its score."
+)
 
 
 class Published(NamedTuple):

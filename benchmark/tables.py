@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .literature import GAMES, PUBLISHED, game_title, unit, unit_metric
+from .literature import GAMES, PUBLISHED, REPLAYS, game_title, unit, unit_metric
 from .markup import Figures, Table
 from .records import EVAL_COUNTS, METRICS, shared_flags
 from .stats import Estimate, explained_share, interquartile_mean, margin, probability_of_improvement
@@ -70,7 +70,7 @@ def scores_table(runs: pd.DataFrame) -> Table:
         rows += [{"Game": game_title(env_id), **row} for row in ours + theirs]
     caption = f"Scores on the {protocol} protocol: mean ± standard deviation over seeds."
     caption += " Capped counts the evaluation episodes that reached the step cap."
-    caption += " Rows that name a source are published figures."
+    caption += " Rows that name a source are published figures." + REPLAYS * (protocol == "paper")
     return Table(caption + (f" All of our runs have {shared}." if shared else ""), rows)
 
 
@@ -181,4 +181,6 @@ def evaluations_table(protocol: str, evaluations: pd.DataFrame) -> Table:
         row |= {"Seeds": count_cell("seeds", len(seeds)), "Capped": count_cell("capped", seeds["capped"].sum())}
         rows.append(row | {"Return": estimate_cell("return", Estimate(mean, mean - half, mean + half), digits=1)})
     caption = f"Stored agents playing the {protocol} protocol: mean return, with its 95% interval over the training"
-    return Table(f"{caption} seeds, or over the episodes where there is one seed.", rows)
+    return Table(
+        f"{caption} seeds, or over the episodes where there is one seed." + REPLAYS * (protocol == "paper"), rows
+    )

@@ -56,7 +56,8 @@ def test_the_pages_commands_select_the_tables_set_up(script, command, monkeypatc
 @pytest.mark.parametrize("script", experiments.LIKELY)
 def test_the_path_leads_from_the_likely_set_up_to_the_defaults(script):
     first, *_, last = (x.settings for x in STUDIES["path"] if x.script == script)
-    assert first == experiments.LIKELY[script] | experiments.SHORT and last == experiments.SHORT
+    assert first == experiments.LIKELY[script] | experiments.FEWER_COPIES | experiments.SHORT
+    assert last == experiments.SHORT
 
 
 def test_fixed_games_replay_their_seeds_in_every_episode_and_on_every_stream():
@@ -78,11 +79,17 @@ def test_effective_dimension_runs_from_the_rank_to_the_number_of_boards_whatever
     assert [features.effective_dimension(x) for x in (even, even / 1000, rare)] == pytest.approx([3, 3, 30], rel=1e-3)
 
 
-def test_playing_out_goes_on_with_the_running_episodes_until_the_budget_is_filled(tmp_path):
-    folder = train_tiny(
-        ppo_baseline, tmp_path, env_id="freeway", num_envs=1, total_timesteps=2496, max_episode_steps=3000
-    )
-    agent = load_agent(folder)
+def test_playing_out_finishes_running_episodes_until_the_budget_is_filled(tmp_path, monkeypatch):
+    settings = {
+        "num_envs": 1,
+        "num_steps": 2496,
+        "total_timesteps": 2496,
+        "max_episode_steps": 3000,
+        "eval_episodes": 1,
+    }
+    monkeypatch.setattr(ppo_baseline, "evaluate", lambda *_: [])
+    folder = train_tiny(ppo_baseline, tmp_path, env_id="freeway", network="minatar", **settings)
+    agent = load_agent(folder, script=ppo_baseline)
     with mock.patch.object(agent.script.Games, "step", autospec=True, side_effect=agent.script.Games.step) as step:
         found = measures.played_out(agent, folder, budget=2496)
     games = step.call_args.args[0]

@@ -26,14 +26,15 @@ OWN: dict[str, dict[str, Any]] = {
     PPO: dict(clip_coef=0.1, anneal_clip=True, ent_coef=0.01, gae_lambda=0.95),
 }
 ADDITIONS_OFF: dict[str, dict[str, Any]] = {
-    RS: dict(muon=False, norm_adv=False, adv_coef=0, tau=0),
+    RS: dict(muon=False, adv_coef=0, tau=0, norm_adv=False),
     PPO: dict(muon=False, anneal_entropy=False),
 }
 LIKELY = {script: {"network": "dae"} | BATCH | STEP | OWN[script] | ADDITIONS_OFF[script] for script in (PPO, RS)}
 
 # 77 batches are the first to pass 10M steps. A copy plays 9,856 steps in them, so the cap only shortens the evaluation.
 FULL = dict(protocol="paper", total_timesteps=77 * 1024 * 128, max_episode_steps=10_000, eval_episodes=32)
-TRIAL = FULL | dict(num_envs=128, num_minibatches=64, total_timesteps=32 * 128 * 128)
+FEWER_COPIES = dict(num_envs=128, num_minibatches=64)  # a short run would otherwise have only a few batches
+TRIAL = FULL | FEWER_COPIES | dict(total_timesteps=2**19)
 SHORT = dict(total_timesteps=2**20, max_episode_steps=5000)
 PROBED = SHORT | dict(eval_episodes=1)  # these agents are evaluated afterwards, in several ways
 
@@ -42,7 +43,7 @@ def path_from_the_likely_set_up(script: str) -> list[Experiment]:
     """Each stage keeps the changes before it, and returns some more flags to the script's defaults."""
     stages = {"the likely set-up": [], "our trunk": ["network"], "our settings": [*BATCH, *STEP, *OWN[script]]}
     stages |= {name: [name] for name in ADDITIONS_OFF[script]}
-    settings, experiments = LIKELY[script], []
+    settings, experiments = LIKELY[script] | FEWER_COPIES, []
     for label, names in stages.items():
         settings = {name: value for name, value in settings.items() if name not in names}
         experiments.append(Experiment(script, label, settings | SHORT, ["asterix", "breakout"]))

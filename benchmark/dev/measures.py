@@ -1,7 +1,6 @@
 """Train one run of an experiment, and measure its agent."""
 
 import contextlib
-import importlib
 import io
 import itertools
 import statistics
@@ -14,9 +13,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+import ppo_baseline
+import rs_signpg
+
 from ..agent import Agent, load_agent
 from ..evaluate import play
-from .experiments import Experiment
+from .experiments import PPO, RS, Experiment
 from .features import effective_dimension, effective_rank, fresh_features
 
 SEEN_EPISODES, UNSEEN_EPISODES = 64, 200
@@ -79,7 +81,7 @@ def each_way(agent: Agent, episodes: int, where: str) -> dict[str, float]:
 
 
 def measure(study: str, experiment: Experiment, env_id: str, seed: int, runs_dir: Path, device: str) -> dict[str, Any]:
-    script: Any = importlib.import_module(experiment.script)
+    script: Any = {RS: rs_signpg, PPO: ppo_baseline}[experiment.script]
     args = script.checked(
         script.Args(**experiment.settings, env_id=env_id, seed=seed, runs_dir=runs_dir, device=device)
     )

@@ -15,7 +15,7 @@ import tyro
 
 from ..agent import load_agent
 from ..cli import InputError, short_errors
-from ..literature import GAMES, PUBLISHED, game_title
+from ..literature import GAMES, PUBLISHED, REPLAYS, game_title
 from ..markup import Figures, Table
 from ..plots import draw_curves
 from ..records import KEY, METRICS, labelled, read_table, shared_flags, write_csv, write_records
@@ -94,7 +94,7 @@ def make_tables(name: str, runs: pd.DataFrame) -> dict[str, Table]:
         made["wins_standard"] = improvement_table(runs, "last")
     elif name == "ablations":
         rows = [row for x in ("overall", "eval_sampled", "effective_rank") for row in our_rows(runs, x, spread=True)]
-        caption = f"Mean ± standard deviation on the paper protocol, with {' '.join(shared_flags(runs))}."
+        caption = f"Mean ± standard deviation on the paper protocol, with {' '.join(shared_flags(runs))}.{REPLAYS}"
         made |= {name: Table(caption, rows), "wins_ablations": ablation_wins(runs)}
     return {name: made_at(table, runs) for name, table in made.items()}
 

@@ -5,7 +5,10 @@ python -m benchmark.dev.replicate table --env-ids breakout --seeds 1
 
 import functools
 import multiprocessing
+import os
+import signal
 import subprocess
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -17,6 +20,7 @@ import tyro
 from ..cli import InputError, require_within, short_errors
 from ..literature import GAMES
 from ..runs import BASELINES
+from ..tether import end_with
 from .experiments import PPO, RS, STUDIES, Experiment
 
 RECORDS = BASELINES / "replication.csv"
@@ -61,13 +65,19 @@ def current_commit() -> str:
     return git(["git", "rev-parse", "--short", "HEAD"]).stdout.strip() + "-dirty" * bool(edited)
 
 
+def start_worker(parent: int) -> None:
+    """A worker ends with the command, however that ends."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with, args=[parent], daemon=True).start()
+
+
 def attempt(task: Task, runs_dir: Path, device: str) -> tuple[Task, dict[str, Any] | str]:
     """The measurements, or why there are none: one failure does not stop the rest."""
     from .measures import measure
 
     try:
         return task, measure(*task, runs_dir, device)
-    except (OSError, ValueError, FloatingPointError, InputError) as error:
+    except (OSError, ValueError, RuntimeError, FloatingPointError, InputError) as error:
         return task, str(error)
 
 
@@ -88,7 +98,7 @@ def replicate(
         env_ids: Only these of a study's games.
         seeds: Only these of a study's seeds.
         scripts: Only these of rs_signpg and ppo_baseline.
-        workers: Runs at a time; by default one for each core.
+        workers: Runs at a time; by default one for each core. A run of the table needs 1.2 GB.
         device: Where the networks train.
         runs_dir: Where run folders go.
         records: The table of results. Name a new file to run everything again.
@@ -105,11 +115,16 @@ def replicate(
     ]
     if not tasks:
         raise InputError("those studies have no run with these --env-ids, --seeds and --scripts")
+    records = records.expanduser()
     recorded, commit = set(read_results(records)[KEY].itertuples(index=False, name=None)), current_commit()
     missing = sorted((task for task in tasks if task.key() not in recorded), key=lambda task: task.seed)
     print(f"{len(tasks)} runs, {len(tasks) - len(missing)} of them already in {records}")
+    if not missing:
+        return
+    records.parent.mkdir(parents=True, exist_ok=True)
     work, failures = functools.partial(attempt, runs_dir=runs_dir.expanduser(), device=device), 0
-    with multiprocessing.get_context("spawn").Pool(workers) as pool:
+    workers = min(len(missing), workers or os.cpu_count() or 1)
+    with multiprocessing.get_context("spawn").Pool(workers, start_worker, [os.getpid()]) as pool:
         for task, found in pool.imap_unordered(work, missing):
             if isinstance(found, dict):
                 add_result(records, dict(zip(KEY, task.key())) | {"commit": commit} | found)

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import stats
 
-from ..literature import GAMES, PUBLISHED, game_title
+from ..literature import GAMES, PUBLISHED, REPLAYS, game_title
 from ..markup import Figures, Table
 from ..plots import COLOURS, STYLE, make_panels
 from ..records import METRICS
@@ -58,7 +58,8 @@ def table_1(runs: pd.DataFrame) -> Table:
             ratio = estimate_cell("ratio", ratio_of_means(rs, ppo)) if len(rs) and len(ppo) else Figures("", {})
             row |= {"Their RS/PPO": Figures(f"{their_rs / their_ppo:.2f}", {}), "Our RS/PPO": ratio}
             rows.append(row | {"Our seeds (PPO, RS)": Figures(f"{len(ppo)}, {len(rs)}", {})})
-    return Table(f"The paper's Table 1, and ours. {INTERVALS} One seed has no interval.", rows)
+    caption = f"The paper's Table 1, and our runs played out. {INTERVALS} Our ratio is of geometric means."
+    return Table(f"{caption} One seed has no interval, and an empty cell has not been run.{REPLAYS}", rows)
 
 
 def by_game_table(runs: pd.DataFrame, heading: str) -> Table:
@@ -66,17 +67,17 @@ def by_game_table(runs: pd.DataFrame, heading: str) -> Table:
     rows: dict[tuple[str, str], Row] = {}
     blank = {game_title(env_id): Figures("", {}) for env_id in sorted(set(runs["env_id"]))}
     for game, label, agent, seeds in groups(runs):
-        first: Row = {"Agent": agent, heading: label, "Seeds": count_cell("seeds", len(seeds)), **blank}
-        rows.setdefault((agent, label), first)[game] = mean_cell(seeds["eval_sampled"])
-    return Table(f"Sampled Eval. {INTERVALS if runs['seed'].nunique() > 1 else ''}".strip(), list(rows.values()))
+        row = rows.setdefault((agent, label), {"Agent": agent, heading: label, **blank})
+        row[game] = Figures(f"{mean_cell(seeds['eval_sampled'])} ({len(seeds)})", {})
+    return Table(f"Sampled Eval, with the number of seeds in brackets. {INTERVALS}", list(rows.values()))
 
 
-def gap_table(runs: pd.DataFrame, heading: str) -> Table:
+def gap_table(runs: pd.DataFrame, heading: str, seen: str, unseen: str) -> Table:
     rows: list[Row] = []
     for game, label, agent, seeds in groups(runs):
         way = "improved_sampled" if agent == "RS" else "pi_sampled"
         row: Row = {"Game": game, heading: label, "Agent": agent, "Seeds": count_cell("seeds", len(seeds))}
-        rows.append(row | {where.title(): mean_cell(seeds[f"{where}_{way}"]) for where in ("seen", "unseen")})
+        rows.append(row | {seen: mean_cell(seeds[f"seen_{way}"]), unseen: mean_cell(seeds[f"unseen_{way}"])})
     return Table(f"Returns when acting as in training. {INTERVALS}", rows)
 
 
@@ -100,11 +101,10 @@ def regulariser_measures(runs: pd.DataFrame) -> dict[str, pd.Series]:
 
 
 def regulariser_table(runs: pd.DataFrame) -> Table:
-    rows: list[Row] = [
-        {"Game": game, "Weight": label, "Seeds": count_cell("seeds", len(seeds))}
-        | {name: mean_cell(values) for name, values in regulariser_measures(seeds).items()}
-        for game, label, _, seeds in groups(runs)
-    ]
+    rows: list[Row] = []
+    for game, label, _, seeds in groups(runs):
+        row: Row = {"Game": game, "Weight": label, "Seeds": count_cell("seeds", len(seeds))}
+        rows.append(row | {name: mean_cell(values) for name, values in regulariser_measures(seeds).items()})
     return Table(INTERVALS, rows)
 
 
@@ -130,8 +130,8 @@ def replication_tables(results: pd.DataFrame) -> dict[str, Table]:
         "table": (["table"], table_1),
         "tuning": (["tuning"], lambda runs: by_game_table(runs, "Setting")),
         "path": (["path"], lambda runs: by_game_table(runs, "With")),
-        "seeds": (["seeds"], lambda runs: gap_table(runs, "Game seeds")),
-        "protocol": (["protocol"], lambda runs: gap_table(runs, "Trained on")),
+        "seeds": (["seeds"], lambda runs: gap_table(runs, "Game seeds", "Seen", "Unseen")),
+        "protocol": (["protocol"], lambda runs: gap_table(runs, "Trained on", "On paper", "On standard")),
         "ways": (["seeds", "protocol"], ways_table),
         "regulariser": (["regulariser"], regulariser_table),
     }
