@@ -171,7 +171,7 @@ def main() -> None:
     except (gym.error.Error, ImportError, FloatingPointError) as error:
         sys.exit(f"error: {error}")
     print(f"{args.env_id}: mean return {score:.2f} in {args.eval_rounds * NUM_ENVS} greedy episodes; see {FIGURE}")
-    figure = Figure(figsize=(5, 3), layout="constrained")
+    figure = Figure(figsize=(8, 3), layout="constrained")
     figure.add_subplot(title=args.env_id, xlabel="Steps", ylabel="Return in training").plot(*zip(*curve))
     figure.savefig(FIGURE, dpi=110)
 
