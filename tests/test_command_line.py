@@ -12,7 +12,7 @@ from helpers import GAMES, SCRIPTS, TINY, fail_with, flags, over, posix_only, re
 import rs_signpg
 
 MAY_BE_ZERO = "seed eta tau anchor gamma td_lambda gae_lambda epsilon_start epsilon_end exploration_fraction"
-MAY_BE_ZERO += " feature_coef kl_coef vf_coef adv_coef ent_coef"
+MAY_BE_ZERO += " feature_coef kl_coef vf_coef adv_coef ent_coef anneal_power"
 
 
 @pytest.fixture

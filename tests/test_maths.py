@@ -221,7 +221,7 @@ def test_the_temperature_falls_linearly_and_the_spread_is_the_last_batchs(tmp_pa
 def test_ppos_entropy_bonus_falls_linearly(anneal, expected, tmp_path, monkeypatch):
     losses = spy(monkeypatch, ppo_baseline, "losses")
     train_tiny(ppo_baseline, tmp_path, ent_coef=0.4, anneal_entropy=anneal, num_minibatches=1)
-    assert [ent_coef for (_, _, ent_coef, _), _ in losses] == pytest.approx(expected)
+    assert [ent_coef for (*_, ent_coef, _), _ in losses] == pytest.approx(expected)
 
 
 def test_the_pooled_filters_see_a_pattern_wherever_it_is():

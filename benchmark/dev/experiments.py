@@ -46,7 +46,7 @@ def path_from_the_likely_set_up(script: str) -> list[Experiment]:
     settings, experiments = LIKELY[script] | FEWER_COPIES, []
     for label, names in stages.items():
         settings = {name: value for name, value in settings.items() if name not in names}
-        experiments.append(Experiment(script, label, settings | SHORT, ["asterix", "breakout"]))
+        experiments.append(Experiment(script, label, settings | SHORT, ["asterix", "breakout"], seeds=[1]))
     return experiments
 
 
@@ -57,7 +57,7 @@ def trial(**changes: float) -> Experiment:
 
 
 STUDIES = {
-    "table": [Experiment(script, "", LIKELY[script] | FULL, GAMES) for script in (PPO, RS)],
+    "table": [Experiment(script, "likely", LIKELY[script] | FULL, GAMES) for script in (PPO, RS)],
     "tuning": [trial(eta=0.1), trial(), trial(eta=1)],
     "path": [*path_from_the_likely_set_up(RS), *path_from_the_likely_set_up(PPO)],
     "seeds": [
