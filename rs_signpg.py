@@ -58,7 +58,7 @@ class Args:
     # The run
     env_id: Annotated[str, Unhashed] = "asterix"  # the game: asterix, breakout, freeway, seaquest or space_invaders
     protocol: Literal["standard", "paper"] = "standard"  # paper turns off sticky actions and difficulty ramping
-    network: Literal["pooled", "minatar", "dae"] = "pooled"  # the trunk: ours, MinAtar's, or the paper's likely one
+    network: Literal["pooled", "minatar", "dae", "dae-wide"] = "pooled"  # the trunk: ours, MinAtar's, or one of DAE's
     seed: Annotated[int, Field(ge=0, lt=2**32), Unhashed] = 1  # seeds the network, the games and the sampling
     exp_name: Annotated[str, Field(pattern=r"^\PC{1,100}$"), Unhashed] = NAME  # the run's name in folders and reports
     total_timesteps: Steps = 10_000_000  # game steps to train for, rounded down to whole batches
@@ -126,7 +126,7 @@ class PlainTrunk(nn.Sequential):
 class Network(nn.Module):
     def __init__(self, channels: int, num_actions: int, trunk: str) -> None:
         super().__init__()
-        depth, filters, width = (2, 32, 256) if trunk == "dae" else (1, 16, 128)
+        depth, filters, width = {"dae": (2, 32, 256), "dae-wide": (2, 128, 1024)}.get(trunk, (1, 16, 128))
         self.trunk = PooledTrunk(channels) if trunk == "pooled" else PlainTrunk(channels, depth, filters, width)
         self.head, self.sizes = nn.Linear(width, 2 * num_actions + 1), [num_actions, 1, num_actions]
         nn.init.normal_(self.head.weight, std=0.001)

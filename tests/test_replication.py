@@ -13,14 +13,28 @@ from helpers import ROOT, SCRIPTS, TINY, over, read_checkpoint, read_csv, train_
 import ppo_baseline
 import rs_signpg
 from benchmark.agent import load_agent
-from benchmark.dev import experiments, features, measures, replicate, replication_page
+from benchmark.dev import experiments, features, graphed, measures, replicate, replication_page
 from benchmark.dev.experiments import STUDIES, Experiment
 
 
-def test_the_dae_network_has_two_convolutions_of_32_and_256_features(tmp_path):
-    weights = read_checkpoint(train_tiny(ppo_baseline, tmp_path, network="dae"))["network"]
+@pytest.mark.parametrize("network, filters, width", [("dae", 32, 256), ("dae-wide", 128, 1024)])
+def test_the_dae_networks_have_two_convolutions_and_a_layer(network, filters, width):
+    weights = ppo_baseline.Network(4, 5, network).state_dict()
     shapes = [tuple(x.shape) for name, x in weights.items() if name.endswith("weight")]
-    assert shapes == [(32, 4, 3, 3), (32, 32, 3, 3), (256, 1152), (6, 256)]
+    assert shapes == [(filters, 4, 3, 3), (filters, filters, 3, 3), (width, 36 * filters), (6, width)]
+
+
+@over([rs_signpg, ppo_baseline])
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_the_graphed_trainer_learns_what_the_script_does(script, device, tmp_path):
+    if not getattr(torch, device).is_available():
+        pytest.skip("no such device")
+    settings = experiments.LIKELY[script.__name__] | TINY | dict(num_minibatches=2, env_id="breakout", device=device)
+    folder = train_tiny(script, tmp_path, **settings)
+    agent, games = graphed.train_graphed(script, script.Args(**settings))
+    assert [x["length"] for x in games.episodes] == [int(x["length"]) for x in read_csv(folder / "episodes.csv")]
+    ours, theirs = agent.network.head.weight.cpu(), read_checkpoint(folder)["network"]["head.weight"]
+    assert (ours - theirs).norm() < (0.001 if device == "cpu" else 0.02) * theirs.norm()
 
 
 def test_stored_weights_of_the_minatar_network_keep_their_names():
@@ -91,7 +105,7 @@ def test_playing_out_finishes_running_episodes_until_the_budget_is_filled(tmp_pa
     folder = train_tiny(ppo_baseline, tmp_path, env_id="freeway", network="minatar", **settings)
     agent = load_agent(folder, script=ppo_baseline)
     with mock.patch.object(agent.script.Games, "step", autospec=True, side_effect=agent.script.Games.step) as step:
-        found = measures.played_out(agent, folder, budget=2496)
+        found = measures.played_out(agent, measures.stored_games(agent, folder))
     games = step.call_args.args[0]
     assert read_csv(folder / "episodes.csv") == [] and step.call_count == 5 and games.episodes[0]["length"] == 2501
     assert found == dict.fromkeys(["overall_played_out", "last_played_out"], games.episodes[0]["return"])

@@ -18,8 +18,9 @@ import rs_signpg
 
 from ..agent import Agent, load_agent
 from ..evaluate import play
-from .experiments import PPO, RS, Experiment
+from .experiments import PLAYED_OUT, PPO, RS, Experiment
 from .features import effective_dimension, effective_rank, fresh_features
+from .graphed import train_graphed
 
 SEEN_EPISODES, UNSEEN_EPISODES = 64, 200
 DAE_BUDGET, DAE_CAP = 10_000_000, 500_000
@@ -55,16 +56,31 @@ def with_game_seeds(games: Any, count: int) -> type:
     return FixedGames if count else games
 
 
-def played_out(agent: Agent, folder: Path, budget: int) -> dict[str, float]:
-    """Overall and Last as the DAE code counts them: every copy plays on until the finished episodes fill the budget."""
-    agent, generator = agent.with_args(max_episode_steps=DAE_CAP), torch.Generator().manual_seed(agent.args.seed)
-    games, trained = agent.make_games(agent.args.num_envs), pd.read_csv(folder / "episodes.csv")
+def stored_games(agent: Agent, folder: Path) -> Any:
+    """A run's games as training left them, with their episodes."""
+    games = agent.make_games(agent.args.num_envs)
     games.load_state_dict(torch.load(folder / "checkpoint.pt", map_location="cpu", weights_only=True)["games"])
-    missing = budget - trained["length"].sum()
-    while sum(episode["length"] for episode in games.episodes) < missing:
-        agent.step(games, agent.policy(games.observe()).multinomial(1, generator=generator)[:, 0])
-    returns = [*trained["return"], *(episode["return"] for episode in games.episodes)]
-    return {"overall_played_out": statistics.fmean(returns), "last_played_out": statistics.fmean(returns[-100:])}
+    games.episodes = pd.read_csv(folder / "episodes.csv").to_dict("records")
+    return games
+
+
+def played_out(agent: Agent, games: Any) -> dict[str, float]:
+    """Overall and Last as the DAE code counts them: every copy plays on until the finished episodes fill the budget."""
+    games.args, generator = (
+        agent.with_args(max_episode_steps=DAE_CAP).args,
+        torch.Generator().manual_seed(agent.args.seed),
+    )
+    missing = min(DAE_BUDGET, games.global_step) - sum(episode["length"] for episode in games.episodes)
+    while missing > 0:
+        counted = len(games.episodes)
+        agent.step(games, agent.policy(games.observe()).cpu().multinomial(1, generator=generator)[:, 0])
+        missing -= sum(episode["length"] for episode in games.episodes[counted:])
+    return {f"{name}_played_out": score for name, score in overall_and_last(games).items()}
+
+
+def overall_and_last(games: Any) -> dict[str, float]:
+    returns = [episode["return"] for episode in games.episodes]
+    return {"overall": statistics.fmean(returns), "last": statistics.fmean(returns[-100:])}
 
 
 def each_way(agent: Agent, episodes: int, where: str) -> dict[str, float]:
@@ -85,14 +101,17 @@ def measure(study: str, experiment: Experiment, env_id: str, seed: int, runs_dir
     args = script.checked(
         script.Args(**experiment.settings, env_id=env_id, seed=seed, runs_dir=runs_dir, device=device)
     )
+    if study in PLAYED_OUT and device == "cuda":
+        agent, games = train_graphed(script, args)
+        return overall_and_last(games) | played_out(agent, games)
     with mock.patch.object(script, "Games", with_game_seeds(script.Games, experiment.game_seeds)):
         with contextlib.redirect_stdout(io.StringIO()):
             summary = script.train(args)
         folder = runs_dir / f"{args.env_id}__{args.exp_name}__{seed}__{script.make_config(args, {})['fingerprint']}"
         agent, found = load_agent(folder, script=script), {name: summary[name] for name in ("overall", "last")}
-        if study == "table":
-            return found | played_out(agent, folder, min(DAE_BUDGET, summary["global_step"]))
-        if study in ("tuning", "path"):
+        if study in PLAYED_OUT:
+            return found | played_out(agent, stored_games(agent, folder))
+        if study == "path":
             return found | {"eval_sampled": summary["eval_sampled"]}
         if experiment.game_seeds or args.protocol != "standard":
             found |= each_way(agent, SEEN_EPISODES, "seen")

@@ -41,6 +41,7 @@ class Settings:
     vf_coef: float = 0.5
     normalize_rewards: bool = True
     our_network: bool = False
+    device: str = "cpu"
 
 
 class StockTrunk(BaseFeaturesExtractor):
@@ -86,7 +87,7 @@ def make_model(settings: Settings) -> PPO:
         ent_coef=settings.ent_coef,
         vf_coef=settings.vf_coef,
         seed=settings.seed * settings.num_envs,  # SB3 seeds copy i with seed + i
-        device="cpu",
+        device=settings.device,
     )
 
 

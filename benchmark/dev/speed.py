@@ -4,6 +4,7 @@ Everything is timed in this one process, in alternating rounds, so compare the r
 """
 
 import contextlib
+import functools
 import importlib
 import importlib.util
 import io
@@ -17,7 +18,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 from unittest import mock
 
 import tyro
@@ -30,6 +31,8 @@ from ..literature import GAMES
 class Args:
     scripts: tuple[str, ...] = ("rs_signpg",)  # modules to time; the comparison and --wide use the first
     env_id: str = "asterix"  # the game
+    device: Literal["cpu", "cuda"] = "cpu"  # where the comparison's networks run; with cuda, the CPU gets a row too
+    num_envs: int = 64  # copies of the game in the comparison, but for the tuned peer
     batches: int = 20  # length of one timed run
     rounds: int = 3  # timed runs of each; the median is shown
     wide: bool = False  # also time other games, numbers of copies and flags, start-up and checkpoints
@@ -92,19 +95,23 @@ def alternate(contestants: dict[str, Callable[[], dict[str, float]]], rounds: in
 
 
 def compare(scripts: list[ModuleType], args: Args) -> None:
-    ours, defaults = scripts[0].__name__, scripts[0].Args()
-    env_id = scripts[0].checked(replace(defaults, env_id=args.env_id)).env_id
-    contestants: dict[str, Any] = {s.__name__: lambda s=s: time_script(s, args.batches, env_id=env_id) for s in scripts}
+    ours = scripts[0].__name__
+    first = scripts[0].checked(scripts[0].Args(env_id=args.env_id, device=args.device, num_envs=args.num_envs))
+    where = {"env_id": first.env_id, "device": args.device}
+    ours_on = functools.partial(time_script, batches=args.batches, num_envs=args.num_envs, **where)
+    contestants: dict[str, Any] = {script.__name__: functools.partial(ours_on, script) for script in scripts}
+    if args.device != "cpu":
+        contestants[f"{ours} on the CPU"] = functools.partial(ours_on, scripts[0], device="cpu")
     if has_peer := importlib.util.find_spec("stable_baselines3"):
         work = ("num_envs", "num_steps", "num_minibatches", "update_epochs")
-        shape = {name: value for name, value in vars(defaults).items() if name in work}
+        shape = {name: value for name, value in vars(first).items() if name in work}
         shape |= {"our_network": True, "normalize_rewards": False}
-        contestants["SB3 PPO, same work"] = lambda: time_peer(args.batches, env_id=env_id, **shape)
-        contestants["SB3 PPO, tuned"] = lambda: time_peer(args.batches, env_id=env_id)
+        contestants["SB3 PPO, same work"] = lambda: time_peer(args.batches, **where, **shape)
+        contestants["SB3 PPO, tuned"] = lambda: time_peer(args.batches, **where)
     times = alternate(contestants, args.rounds)
     split = times[ours]
 
-    print(f"{env_id + ', one thread':28}{'steps/s':>9}{'us/step':>9}{'time, against ' + ours:>26}")
+    print(f"{first.env_id + ', one thread':28}{'steps/s':>9}{'us/step':>9}{'time, against ' + ours:>26}")
     for name, timing in times.items():
         print(f"{name:28}{1e6 / timing['total']:9,.0f}{timing['total']:9.1f}{timing['total'] / split['total']:25.2f}x")
     if not has_peer:
@@ -157,9 +164,10 @@ def main() -> None:
     args = tyro.cli(Args, description=__doc__)
     with short_errors():
         require_within(1, 10**6, batches=args.batches, rounds=args.rounds, scripts=len(args.scripts))
+        require_within(1, 8192, num_envs=args.num_envs)
         try:
             scripts = [importlib.import_module(Path(name).stem) for name in args.scripts]
-            scripts[0].checked(scripts[0].Args(env_id=args.env_id))
+            scripts[0].checked(scripts[0].Args(env_id=args.env_id, device=args.device, num_envs=args.num_envs))
         except (ModuleNotFoundError, ValueError) as error:
             raise InputError(error) from error
         if not hasattr(scripts[0], "rollout"):
