@@ -150,7 +150,8 @@ def with_baselines(runs: pd.DataFrame) -> pd.DataFrame:
         return runs["protocol"] + runs["changed_flags"].str.extract(r"(total_timesteps=\d+)")[0].fillna("")
 
     ours = read_runs([BASELINES])
-    return without_repeats(pd.concat([runs, ours[(ours["changed_flags"] == "") | budget(ours).isin(budget(runs))]]))
+    is_alike = budget(ours).isin(budget(runs)) & ~ours["changed_flags"].str.contains(" ")  # which an ablation has
+    return without_repeats(pd.concat([runs, ours[(ours["changed_flags"] == "") | is_alike]]))
 
 
 def read_evaluations(runs: pd.DataFrame) -> pd.DataFrame:

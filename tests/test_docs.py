@@ -16,7 +16,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def test_the_tables_are_the_records_and_the_results_page_shows_every_record():
     records = read_runs([BASELINES])
-    tables = publish.all_tables(records, publish.read_ranks(BASELINES / "ranks.csv"))
+    tables = publish.all_tables(records)
     studies = replication_tables(read_results(RECORDS))
     tables |= studies
     for page in publish.PAGES:

@@ -1,4 +1,4 @@
-"""Publishing adds committed runs to the records, and the ablation table shows them with their features' rank."""
+"""Publishing adds committed runs to the records, and the features' rank is measured rightly."""
 
 import math
 
@@ -37,32 +37,37 @@ def test_identical_hidden_units_have_rank_one(tmp_path, monkeypatch):
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
-    """Empty records, and a page that shows the ablations."""
-    (tmp_path / "page.md").write_text("<!-- table: ablations -->\n<!-- end -->")
+    """Empty records, and a page that shows the shorter runs."""
+    (tmp_path / "page.md").write_text("<!-- table: short_headline -->\n<!-- end -->")
     (tmp_path / "results").mkdir()
-    (tmp_path / "results" / "ranks.csv").write_text("fingerprint,env_id,seed,effective_rank\n")
     monkeypatch.setattr(runs, "commit_of", lambda _: "abc1234")
     monkeypatch.setattr(publish, "BASELINES", tmp_path / "results")
     monkeypatch.setattr(publish, "PAGES", [tmp_path / "page.md"])
     monkeypatch.setattr(publish, "FIGURES", tmp_path)
-    monkeypatch.setattr(features, "STEPS", 8)
     return tmp_path
 
 
-def test_added_runs_join_the_earlier_ones_in_the_ablation_table(project, command):
-    for name, feature_coef in [("first", 0.5), ("second", 0.0)]:
-        folder = train_tiny(rs_signpg, project / name, protocol="paper", feature_coef=feature_coef)
-        assert command(publish, project / name)[0] == 0
-    assert "Made at commit abc1234." in (project / "page.md").read_text()
-    assert [len(read_csv(project / "results" / name)) for name in ("runs.csv", "ranks.csv")] == [2, 2]
-    row = f"| Rank | rs\\_signpg feature\\_coef=0.0 | 1 | {round(feature_rank(folder), 2):.1f} |"
-    assert row in (project / "page.md").read_text() and (project / "ablations_steps.png").exists()
+def test_an_added_ablation_is_shown_beside_its_whole_agent_and_not_in_the_headline(project, command):
+    train_tiny(rs_signpg, project / "first")
+    assert command(publish, project / "first")[0] == 0
+    headline = (project / "page.md").read_text()
+    (project / "page.md").write_text(headline + "<!-- table: ablations -->\n<!-- end -->")
+    train_tiny(rs_signpg, project / "second", feature_coef=0.0)
+    assert command(publish, project / "second")[0] == 0
+    before, _, ablations = (project / "page.md").read_text().partition("<!-- table: ablations -->")
+    assert before == headline and "Made at commit abc1234." in ablations
+    assert "| Eval | rs\\_signpg | 1 |" in ablations and "| Eval | rs\\_signpg feature\\_coef=0.0 | 1 |" in ablations
+    assert len(read_csv(project / "results" / "runs.csv")) == 2 and (project / "ablations_steps.png").exists()
 
 
 def test_ablations_are_compared_with_the_whole_agent():
     scores = {"experiment": ["rs adv_coef=0"] * 2 + ["rs"] * 2, "overall": [1, 2, 3, 4], "eval_sampled": [7, 8, 5, 6]}
-    table = publish.ablation_wins(pd.DataFrame(scores | {"protocol": "paper", "env_id": "asterix"}))
-    assert table.cells()[1:] == [["rs adv_coef=0", "1", "2", "1.00 (1.00 to 1.00)", "0.00 (0.00 to 0.00)"]]
+    table = publish.ablation_wins(
+        pd.DataFrame(scores | {"eval": [1, 4, 2, 3], "protocol": "standard", "env_id": "asterix"})
+    )
+    assert table.cells()[1:] == [
+        ["rs adv_coef=0", "1", "2", "1.00 (1.00 to 1.00)", "0.50 (0.00 to 1.00)", "0.00 (0.00 to 0.00)"]
+    ]
 
 
 @pytest.mark.parametrize(
@@ -71,18 +76,16 @@ def test_ablations_are_compared_with_the_whole_agent():
         ("uncommitted", "commit it first"),
         ("short", "128 steps"),
         ("other game", "on any game"),
-        ("stranger", "--trust"),
+        ("paper", "standard protocol only"),
     ],
 )
 def test_publishing_is_all_or_nothing(fault, cause, project, command, monkeypatch):
     for seed in (1, 2):
-        train_tiny(rs_signpg, project / "good", protocol="paper", seed=seed)
-    settings = {"short": {"total_timesteps": 128}, "other game": {"env_id": "breakout", "eta": 1}}.get(fault, {})
-    folder = train_tiny(rs_signpg, project / "bad", protocol="paper", seed=3, **settings)
+        train_tiny(rs_signpg, project / "good", seed=seed)
+    faults = {"short": {"total_timesteps": 128}, "other game": {"env_id": "breakout", "eta": 1}}
+    train_tiny(rs_signpg, project / "bad", seed=3, **(faults | {"paper": {"protocol": "paper"}}).get(fault, {}))
     if fault == "uncommitted":
         monkeypatch.setattr(runs, "commit_of", lambda _: "")
-    if fault == "stranger":
-        (folder / "script.py").write_text("raise SystemExit('it ran')")
     before = {path: path.read_bytes() for path in project.rglob("*.*")}
     code, _, err = command(publish, project / "good", project / "bad")
     assert code == 2 and cause in err and {path: path.read_bytes() for path in project.rglob("*.*")} == before

@@ -73,14 +73,14 @@ def tables(command, tmp_path, monkeypatch):
         ({}, {"full"}),
         ({"total_timesteps": 3000}, {"full", "short"}),
         ({"total_timesteps": 2000}, {"full"}),
-        ({"total_timesteps": 3000, "protocol": "paper"}, {"full", "ablation"}),
+        ({"total_timesteps": 3000, "protocol": "paper"}, {"full"}),
     ],
 )
 def test_shorter_baselines_join_only_runs_of_their_length(tmp_path, monkeypatch, mine, added):
     monkeypatch.setattr(reading, "BASELINES", tmp_path / "ours")
     write_run(tmp_path / "ours", 1.0, 1, "a", "full")
     write_run(tmp_path / "ours", 1.0, 1, "b", "short", total_timesteps=3000)
-    write_run(tmp_path / "ours", 1.0, 1, "c", "ablation", protocol="paper", total_timesteps=3000, eta=0.1)
+    write_run(tmp_path / "ours", 1.0, 1, "c", "ablation", total_timesteps=3000, eta=0.1)
     write_run(tmp_path / "runs", 1.0, 1, **mine)
     assert set(with_baselines(read_runs([tmp_path / "runs"]))["name"]) == {"mine", *added}
 

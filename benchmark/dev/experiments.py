@@ -34,6 +34,7 @@ LIKELY = {script: {"network": "dae"} | BATCH | STEP | OWN[script] | ADDITIONS_OF
 # 77 batches are the first to pass 10M steps. A copy plays 9,856 steps in them, so the cap only shortens the evaluation.
 FULL = dict(protocol="paper", total_timesteps=77 * 1024 * 128, max_episode_steps=10_000, eval_episodes=32)
 FEWER_COPIES = dict(num_envs=128, num_minibatches=64)  # a short run would otherwise have only a few batches
+TRIAL = FULL | FEWER_COPIES | dict(total_timesteps=2**19)
 SHORT = dict(total_timesteps=2**20, max_episode_steps=5000)
 PROBED = SHORT | dict(eval_episodes=1)  # these agents are evaluated afterwards, in several ways
 
@@ -52,14 +53,14 @@ def path_from_the_likely_set_up(script: str) -> list[Experiment]:
 def trial(**changes: float) -> Experiment:
     chosen = {"eta": 0.3, "kl_coef": 1, "feature_coef": 0.0001} | changes
     label = ", ".join(f"{name} {value:g}" for name, value in chosen.items())
-    return Experiment(RS, label, LIKELY[RS] | FULL | chosen, ["asterix", "breakout"], seeds=[101])
+    return Experiment(RS, label, LIKELY[RS] | TRIAL | chosen, ["asterix", "breakout"], seeds=[101])
 
 
-PLAYED_OUT = ("table", "wide", "tuning")  # the studies of the likely set-up at its full length
+PLAYED_OUT = ("table", "wide")  # the studies of the likely set-up at its full length
 STUDIES = {
     "table": [Experiment(script, "likely", LIKELY[script] | FULL, GAMES) for script in (PPO, RS)],
     "wide": [Experiment(PPO, "wide", LIKELY[PPO] | FULL | {"network": "dae-wide"}, ["asterix", "breakout"], [101])],
-    "tuning": [trial(eta=0.1), trial(), trial(eta=1), trial(feature_coef=0.01), trial(eta=1, kl_coef=0.1)],
+    "tuning": [trial(eta=0.1), trial(), trial(eta=1)],
     "path": [*path_from_the_likely_set_up(RS), *path_from_the_likely_set_up(PPO)],
     "seeds": [
         Experiment(script, str(count or "all"), PROBED, ["asterix"], game_seeds=count)

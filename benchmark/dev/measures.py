@@ -111,7 +111,7 @@ def measure(study: str, experiment: Experiment, env_id: str, seed: int, runs_dir
         agent, found = load_agent(folder, script=script), {name: summary[name] for name in ("overall", "last")}
         if study in PLAYED_OUT:
             return found | played_out(agent, stored_games(agent, folder))
-        if study == "path":
+        if study in ("tuning", "path"):
             return found | {"eval_sampled": summary["eval_sampled"]}
         if experiment.game_seeds or args.protocol != "standard":
             found |= each_way(agent, SEEN_EPISODES, "seen")

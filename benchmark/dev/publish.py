@@ -13,15 +13,13 @@ import numpy as np
 import pandas as pd
 import tyro
 
-from ..agent import load_agent
 from ..cli import InputError, short_errors
-from ..literature import GAMES, PUBLISHED, REPLAYS, game_title
+from ..literature import GAMES, PUBLISHED, game_title
 from ..markup import Figures, Table
 from ..plots import draw_curves
-from ..records import KEY, METRICS, labelled, read_table, shared_flags, write_csv, write_records
+from ..records import METRICS, labelled, shared_flags, write_records
 from ..runs import BASELINES, read_runs
 from ..tables import Row, improvement_table, normalised, score_cell, scores_table, wins_row
-from .features import effective_rank, fresh_features
 from .replicate import RECORDS, read_results
 from .replication_page import draw_regulariser, made_at, replication_tables
 
@@ -32,18 +30,19 @@ BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 PAPERS_IDEAS = {"improved_sampling=False", "feature_coef=0.0"}  # the ablations that get a curve
 
 
-def read_ranks(path: Path) -> pd.DataFrame:
-    return read_table(path, [*KEY, "effective_rank"])
-
-
 def selections(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """The runs that are shown together: shorter ones, SARSA's, each protocol's at the defaults, and the ablations."""
-    kinds = runs["protocol"].where(runs["changed_flags"] == "", runs["protocol"].map({"paper": "ablations"}))
-    kinds = kinds.mask((runs["name"] == "sarsa_baseline") & runs["eval"].isna(), "sarsa").fillna("short")
-    return {str(kind): labelled(chosen, omit=shared_flags(chosen)) for kind, chosen in runs.groupby(kinds)}
+    """The runs that are shown together: each protocol's at the defaults, SARSA's, shorter ones, and their ablations."""
+    kinds = runs["protocol"].where(runs["changed_flags"] == "", "short")
+    kinds = kinds.mask((runs["name"] == "sarsa_baseline") & runs["eval"].isna(), "sarsa")
+    chosen = {str(kind): group for kind, group in runs.groupby(kinds)}
+    if (short := chosen.get("short")) is not None:
+        is_whole = short["changed_flags"].str.split().map(set(shared_flags(short)).issuperset)
+        if ablated := set(short.loc[~is_whole, "name"]):
+            chosen |= {"short": short[is_whole], "ablations": short[short["name"].isin(ablated)]}
+    return {kind: labelled(group, omit=shared_flags(group)) for kind, group in chosen.items() if len(group)}
 
 
-def games_row(score: str, agent: str, by_game: Sequence[pd.Series], spread: bool = False) -> Row:
+def games_row(score: str, agent: str, by_game: Sequence[pd.Series], spread: bool) -> Row:
     """A row with a column for each game: the mean of its seeds, and if asked their standard deviation."""
     cells = (score_cell("score", x.mean(), x.std() if spread else np.nan, len(x)) for x in by_game)
     seeds = sorted({len(scores) for scores in by_game if len(scores)})
@@ -51,18 +50,17 @@ def games_row(score: str, agent: str, by_game: Sequence[pd.Series], spread: bool
     return {"Score": score, "Agent": agent, "Seeds": Figures(span, {}), **dict(zip(map(game_title, GAMES), cells))}
 
 
-def our_rows(runs: pd.DataFrame, column: str, spread: bool = False) -> list[Row]:
-    title, runs = METRICS.get(column, "Rank"), runs[runs[column].notna()]
+def our_rows(runs: pd.DataFrame, metric: str) -> list[Row]:
     return [
-        games_row(title, label, [seeds.loc[seeds["env_id"] == game, column] for game in GAMES], spread)
+        games_row(METRICS[metric], label, [seeds.loc[seeds["env_id"] == game, metric] for game in GAMES], spread=True)
         for label, seeds in runs.groupby("experiment", sort=False)
     ]
 
 
-def published_rows(protocol: str, metric: str) -> list[Row]:
+def published_rows() -> list[Row]:
     return [
-        games_row(METRICS[metric], f"{x.name}, 10M steps", [pd.Series([mean] * x.seeds) for mean in x.means[metric]])
-        for x in PUBLISHED[protocol]
+        games_row("Eval", f"{x.name}, 10M steps", [pd.Series([mean] * x.seeds) for mean in x.means["eval"]], False)
+        for x in PUBLISHED["standard"]
     ]
 
 
@@ -70,7 +68,7 @@ def ablation_wins(runs: pd.DataFrame) -> Table:
     """Each ablation against the whole agent, which is the experiment with the fewest changed flags."""
     whole, *ablations = sorted(runs["experiment"].unique(), key=lambda label: len(label.split()))
     rows: dict[str, Row] = {ablation: {"Against": ablation} for ablation in ablations}
-    for metric in ("overall", "eval_sampled"):
+    for metric in ("overall", "eval", "eval_sampled"):
         scores = normalised(runs, metric)
         for ablation, row in rows.items():
             if not (wins := wins_row(scores.get(whole, {}), scores.get(ablation, {}))):
@@ -83,25 +81,20 @@ def ablation_wins(runs: pd.DataFrame) -> Table:
 def make_tables(name: str, runs: pd.DataFrame) -> dict[str, Table]:
     """One selection's tables. Each names the commits that made its runs."""
     made = {name: scores_table(runs)}
+    caption = (
+        f"Mean ± standard deviation after {runs['global_step'].iloc[0] / 1e6:.0f}M steps on the standard protocol."
+    )
     if name == "short":
-        rows = our_rows(runs, "eval", spread=True) + published_rows("standard", "eval")
-        steps = f"{runs['global_step'].iloc[0] / 1e6:.0f}M"
-        made["short_headline"] = Table(f"Mean ± standard deviation after {steps} steps on the standard protocol.", rows)
+        made["short_headline"] = Table(caption, our_rows(runs, "eval") + published_rows())
         made["wins_short"] = improvement_table(runs, "eval")
-    elif name == "paper":
-        made |= {f"wins_{metric}": improvement_table(runs, metric) for metric in ("overall", "eval_sampled")}
-    elif name == "standard":
-        made["wins_standard"] = improvement_table(runs, "last")
     elif name == "ablations":
-        rows = [row for x in ("overall", "eval_sampled", "effective_rank") for row in our_rows(runs, x, spread=True)]
-        caption = f"Mean ± standard deviation on the paper protocol, with {' '.join(shared_flags(runs))}.{REPLAYS}"
-        made |= {name: Table(caption, rows), "wins_ablations": ablation_wins(runs)}
+        rows = our_rows(runs, "overall") + our_rows(runs, "eval")
+        made = {name: Table(caption, rows), "wins_ablations": ablation_wins(runs)}
     return {name: made_at(table, runs) for name, table in made.items()}
 
 
-def all_tables(runs: pd.DataFrame, ranks: pd.DataFrame) -> dict[str, Table]:
-    chosen = selections(runs.merge(ranks, on=KEY, how="left"))
-    return {name: table for pair in chosen.items() for name, table in make_tables(*pair).items()}
+def all_tables(runs: pd.DataFrame) -> dict[str, Table]:
+    return {name: table for pair in selections(runs).items() for name, table in make_tables(*pair).items()}
 
 
 def rebuilt(page: Path, tables: dict[str, Table]) -> str:
@@ -117,29 +110,24 @@ def drawn(name: str, runs: pd.DataFrame) -> pd.DataFrame:
 
 def publish(runs: tyro.conf.Positional[tuple[Path, ...]] = ()) -> None:
     """All or nothing: every file is made elsewhere first."""
-    records, ranks = read_runs([BASELINES, *runs]), read_ranks(BASELINES / "ranks.csv")
+    records = read_runs([BASELINES, *runs])
     for run in records[records["commit"] == ""].itertuples():
         raise InputError(f"no commit holds the code of {run.name} on {run.env_id}: commit it first")
     for name, chosen in selections(records).items():
         usual = chosen["global_step"].median()
         for run in chosen[(chosen["global_step"] / usual - 1).abs() > 0.01].itertuples():
             raise InputError(f"{run.folder or run.name} has {run.global_step:,.0f} steps, unlike the table {name!r}")
-        if name == "ablations":
-            stored = chosen[chosen["folder"].notna()].iterrows()
-            new = [[*x[KEY], effective_rank(fresh_features(load_agent(x.folder)))] for _, x in stored]
-            ranks = (
-                pd.DataFrame([*ranks.to_numpy().tolist(), *new], columns=ranks.columns).drop_duplicates(KEY).round(2)
-            )
+        if name in ("short", "ablations") and (chosen["protocol"] != "standard").any():
+            raise InputError(f"the table {name!r} is of the standard protocol only")
     studies = read_results(BASELINES / RECORDS.name)
     if not studies["commit"].str.fullmatch("[0-9a-f]+").all():
         raise InputError(
             f"{RECORDS.name} has results of uncommitted code: commit it, remove those rows and run them again"
         )
-    tables = all_tables(records, ranks) | replication_tables(studies)
+    tables = all_tables(records) | replication_tables(studies)
     pages = {page: rebuilt(page, tables) for page in PAGES}
     with tempfile.TemporaryDirectory() as stage:
         write_records(records, Path(stage))
-        write_csv(Path(stage, "ranks.csv"), ranks.sort_values(KEY))
         for name, chosen in selections(records).items():
             draw_curves(drawn(name, chosen)).savefig(Path(stage, f"{name}_steps.png"), dpi=150)
         if "replication_regulariser" in tables:
