@@ -84,9 +84,9 @@ def make_tables(name: str, runs: pd.DataFrame) -> dict[str, Table]:
     caption = (
         f"Mean ± standard deviation after {runs['global_step'].iloc[0] / 1e6:.0f}M steps on the standard protocol."
     )
-    if name == "short":
-        made["short_headline"] = Table(caption, our_rows(runs, "eval") + published_rows())
-        made["wins_short"] = improvement_table(runs, "eval")
+    if name in ("standard", "short"):
+        made[f"{name}_headline"] = Table(caption, our_rows(runs, "eval") + published_rows())
+        made[f"wins_{name}"] = improvement_table(runs, "eval")
     elif name == "ablations":
         rows = our_rows(runs, "overall") + our_rows(runs, "eval")
         made = {name: Table(caption, rows), "wins_ablations": ablation_wins(runs)}
