@@ -50,17 +50,18 @@ def path_from_the_likely_set_up(script: str) -> list[Experiment]:
     return experiments
 
 
-def trial(**changes: float) -> Experiment:
+def trial(length: dict[str, Any], **changes: float) -> Experiment:
     chosen = {"eta": 0.3, "kl_coef": 1, "feature_coef": 0.0001} | changes
     label = ", ".join(f"{name} {value:g}" for name, value in chosen.items())
-    return Experiment(RS, label, LIKELY[RS] | TRIAL | chosen, ["asterix", "breakout"], seeds=[101])
+    return Experiment(RS, label, LIKELY[RS] | length | chosen, ["asterix", "breakout"], seeds=[101])
 
 
-PLAYED_OUT = ("table", "wide")  # the studies of the likely set-up at its full length
+PLAYED_OUT = ("table", "wide", "long_tuning")  # the studies of the likely set-up at its full length
 STUDIES = {
     "table": [Experiment(script, "likely", LIKELY[script] | FULL, GAMES) for script in (PPO, RS)],
-    "wide": [Experiment(PPO, "wide", LIKELY[PPO] | FULL | {"network": "dae-wide"}, ["asterix", "breakout"], [101])],
-    "tuning": [trial(eta=0.1), trial(), trial(eta=1)],
+    "wide": [Experiment(PPO, "wide", LIKELY[PPO] | FULL | {"network": "dae-wide"}, GAMES, [101])],
+    "tuning": [trial(TRIAL, eta=eta) for eta in (0.1, 0.3, 1)],
+    "long_tuning": [trial(FULL, eta=0.1), trial(FULL, eta=0.1, kl_coef=10), trial(FULL, eta=0.1, feature_coef=0.01)],
     "path": [*path_from_the_likely_set_up(RS), *path_from_the_likely_set_up(PPO)],
     "seeds": [
         Experiment(script, str(count or "all"), PROBED, ["asterix"], game_seeds=count)

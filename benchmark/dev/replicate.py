@@ -94,7 +94,7 @@ def replicate(
     """Run studies. Run again, it skips what is recorded and resumes the rest.
 
     Args:
-        studies: Any of table, wide, tuning, path, seeds, protocol and regulariser.
+        studies: Any of table, wide, tuning, long_tuning, path, seeds, protocol and regulariser.
         env_ids: Only these of a study's games.
         seeds: Only these of a study's seeds.
         scripts: Only these of rs_signpg and ppo_baseline.

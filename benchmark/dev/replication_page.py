@@ -72,12 +72,13 @@ def by_game_table(runs: pd.DataFrame, heading: str) -> Table:
     return Table(f"Sampled Eval, with the number of seeds in brackets. {INTERVALS}", list(rows.values()))
 
 
-def wide_table(runs: pd.DataFrame) -> Table:
+def played_out_table(runs: pd.DataFrame) -> Table:
     rows: list[Row] = [
-        {"Game": game} | {METRICS[x]: mean_cell(seeds[f"{x}_played_out"]) for x in ("overall", "last")}
-        for game, _, _, seeds in groups(runs)
+        {"Game": game, "Agent": agent, "Setting": label}
+        | {METRICS[x]: mean_cell(seeds[f"{x}_played_out"]) for x in ("overall", "last")}
+        for game, label, agent, seeds in groups(runs)
     ]
-    return Table("Our PPO on the wide network, played out, on one seed.", rows)
+    return Table("Runs of full length, played out, on one seed.", rows)
 
 
 def gap_table(runs: pd.DataFrame, heading: str, seen: str, unseen: str) -> Table:
@@ -136,7 +137,8 @@ def replication_tables(results: pd.DataFrame) -> dict[str, Table]:
     """By the name that the page marks them with. Each names the commits that made its runs."""
     makers: dict[str, tuple[list[str], Any]] = {
         "table": (["table"], table_1),
-        "wide": (["wide"], wide_table),
+        "wide": (["wide"], played_out_table),
+        "long_tuning": (["long_tuning"], played_out_table),
         "tuning": (["tuning"], lambda runs: by_game_table(runs, "Setting")),
         "path": (["path"], lambda runs: by_game_table(runs, "With")),
         "seeds": (["seeds"], lambda runs: gap_table(runs, "Game seeds", "Seen", "Unseen")),
