@@ -1,5 +1,6 @@
 """Publishing adds committed runs to the records, and the features' rank is measured rightly."""
 
+import json
 import math
 
 import pandas as pd
@@ -58,6 +59,19 @@ def test_an_added_ablation_is_shown_beside_its_whole_agent_and_not_in_the_headli
     assert before == headline and "Made at commit abc1234." in ablations
     assert "| Eval | rs\\_signpg | 1 |" in ablations and "| Eval | rs\\_signpg feature\\_coef=0.0 | 1 |" in ablations
     assert len(read_csv(project / "results" / "runs.csv")) == 2 and (project / "ablations_steps.png").exists()
+
+
+def test_trials_are_kept_apart_from_the_reported_runs_and_ranked(project, command):
+    (project / "page.md").write_text("<!-- table: trials_0m -->\n<!-- end -->")
+    train_tiny(rs_signpg, project / "runs")
+    for eta, score in [(0.2, 4.05), (0.3, 81)]:
+        summary = train_tiny(rs_signpg, project / "runs", seed=100, eta=eta) / "summary.json"
+        summary.write_text(json.dumps(json.loads(summary.read_text()) | {"eval": score, "eval_sampled": 40.5}))
+    assert command(publish, project / "runs")[0] == 0
+    page = (project / "page.md").read_text()
+    assert "eta=0.3 | 81.0 | 2.00 | 1.00 |\n| rs\\_signpg eta=0.2 | 4.0 | 0.10 | 1.00 |" in page
+    assert command(publish)[0] == 0 and (project / "page.md").read_text() == page
+    assert [run["seed"] for run in read_csv(project / "results" / "runs.csv")] == ["1"]
 
 
 def test_ablations_are_compared_with_the_whole_agent():

@@ -19,15 +19,16 @@ from ..markup import Figures, Table
 from ..plots import draw_curves
 from ..records import METRICS, labelled, shared_flags, write_records
 from ..runs import BASELINES, read_runs
-from ..tables import Row, improvement_table, normalised, score_cell, scores_table, wins_row
+from ..tables import Row, improvement_table, normalised, score_cell, scores_table, strength, wins_row
 from .replicate import RECORDS, read_results
-from .replication_page import draw_regulariser, made_at, replication_tables
+from .replication_page import draw_regulariser, made_at, mean_cell, replication_tables
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "replication.md", ROOT / "docs" / "results.md"]
 FIGURES = ROOT / "docs" / "figures"
 BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 PAPERS_IDEAS = {"improved_sampling=False", "feature_coef=0.0"}  # the ablations that get a curve
+FIRST_TUNING_SEED, TUNING = 100, "tuning"  # runs from this seed on are trials, kept in this folder of the records
 
 
 def selections(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -93,6 +94,24 @@ def make_tables(name: str, runs: pd.DataFrame) -> dict[str, Table]:
     return {name: made_at(table, runs) for name, table in made.items()}
 
 
+def trials_tables(trials: pd.DataFrame) -> dict[str, Table]:
+    """For each length of run: every script's trials, the best first."""
+    tables = {}
+    for millions, runs in trials.groupby((trials["global_step"] / 1e6).round()):
+        runs = labelled(runs, omit=shared_flags(runs))
+        scores = {x: pd.Series(normalised(runs, x)).map(strength) for x in ("eval", "eval_sampled")}
+        runs = runs.assign(rank=-runs["experiment"].map(sum(scores.values()))).sort_values(["name", "rank", "env_id"])
+        rows: list[Row] = []
+        for label, trial in runs.groupby("experiment", sort=False):
+            row: Row = {"Trial": label}
+            for env_id in sorted(set(runs["env_id"])):
+                row[game_title(env_id)] = mean_cell(trial.loc[trial["env_id"] == env_id, "eval"])
+            rows.append(row | {METRICS[x]: Figures(f"{scores[x][label]:.2f}", {}) for x in scores})
+        caption = f"Each game's Eval after {millions:.0f}M steps; then the games' mean scores, where 1 is RDQ's Eval."
+        tables[f"trials_{millions:.0f}m"] = made_at(Table(caption, rows), runs)
+    return tables
+
+
 def all_tables(runs: pd.DataFrame) -> dict[str, Table]:
     return {name: table for pair in selections(runs).items() for name, table in make_tables(*pair).items()}
 
@@ -110,9 +129,11 @@ def drawn(name: str, runs: pd.DataFrame) -> pd.DataFrame:
 
 def publish(runs: tyro.conf.Positional[tuple[Path, ...]] = ()) -> None:
     """All or nothing: every file is made elsewhere first."""
-    records = read_runs([BASELINES, *runs])
+    records = read_runs([BASELINES, *BASELINES.glob(TUNING), *runs])
     for run in records[records["commit"] == ""].itertuples():
         raise InputError(f"no commit holds the code of {run.name} on {run.env_id}: commit it first")
+    is_trial = records["seed"] >= FIRST_TUNING_SEED
+    records, trials = records[~is_trial], records[is_trial]
     for name, chosen in selections(records).items():
         usual = chosen["global_step"].median()
         for run in chosen[(chosen["global_step"] / usual - 1).abs() > 0.01].itertuples():
@@ -124,7 +145,7 @@ def publish(runs: tyro.conf.Positional[tuple[Path, ...]] = ()) -> None:
         raise InputError(
             f"{RECORDS.name} has results of uncommitted code: commit it, remove those rows and run them again"
         )
-    tables = all_tables(records) | replication_tables(studies)
+    tables = all_tables(records) | trials_tables(trials) | replication_tables(studies)
     pages = {page: rebuilt(page, tables) for page in PAGES}
     with tempfile.TemporaryDirectory() as stage:
         write_records(records, Path(stage))
@@ -134,6 +155,9 @@ def publish(runs: tyro.conf.Positional[tuple[Path, ...]] = ()) -> None:
             draw_regulariser(studies).savefig(Path(stage, "regulariser.png"), dpi=150)
         for file in Path(stage).iterdir():
             shutil.copy(file, FIGURES if file.suffix == ".png" else BASELINES)
+    if len(trials):
+        (BASELINES / TUNING).mkdir(exist_ok=True)
+        write_records(trials, BASELINES / TUNING)
     for page, text in pages.items():
         page.write_text(text, "utf-8")
 
