@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import pandas as pd
 import pytest
@@ -69,7 +70,7 @@ def test_trials_are_kept_apart_from_the_reported_runs_and_ranked(project, comman
         summary.write_text(json.dumps(json.loads(summary.read_text()) | {"eval": score, "eval_sampled": 40.5}))
     assert command(publish, project / "runs")[0] == 0
     page = (project / "page.md").read_text()
-    assert "eta=0.3 | 81.0 | 2.00 | 1.00 |\n| rs\\_signpg eta=0.2 | 4.0 | 0.10 | 1.00 |" in page
+    assert re.search(r"eta=0.3.* 81.0 \| 2.00 \| 1.00 \|\n.*eta=0.2.* 4.0 \| 0.10 \| 1.00 \|", page)
     assert command(publish)[0] == 0 and (project / "page.md").read_text() == page
     assert [run["seed"] for run in read_csv(project / "results" / "runs.csv")] == ["1"]
 

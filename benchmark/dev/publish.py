@@ -98,7 +98,9 @@ def trials_tables(trials: pd.DataFrame) -> dict[str, Table]:
     """For each length of run: every script's trials, the best first."""
     tables = {}
     for millions, runs in trials.groupby((trials["global_step"] / 1e6).round()):
-        runs = labelled(runs, omit=shared_flags(runs))
+        runs = labelled(
+            runs, omit=[x for x in shared_flags(runs) if x.startswith(("total_timesteps", "eval_episodes"))]
+        )
         scores = {x: pd.Series(normalised(runs, x)).map(strength) for x in ("eval", "eval_sampled")}
         runs = runs.assign(rank=-runs["experiment"].map(sum(scores.values()))).sort_values(["name", "rank", "env_id"])
         rows: list[Row] = []
