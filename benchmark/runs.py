@@ -150,7 +150,7 @@ def with_baselines(runs: pd.DataFrame) -> pd.DataFrame:
         return runs["protocol"] + runs["changed_flags"].str.extract(r"(total_timesteps=\d+)")[0].fillna("")
 
     ours = read_runs([BASELINES])
-    is_alike = budget(ours).isin(budget(runs)) & ~ours["changed_flags"].str.contains(" ")  # which an ablation has
+    is_alike = budget(ours).isin(budget(runs)) & ours["changed_flags"].str.fullmatch(r"total_timesteps=\d+")
     return without_repeats(pd.concat([runs, ours[(ours["changed_flags"] == "") | is_alike]]))
 
 

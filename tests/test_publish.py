@@ -62,6 +62,20 @@ def test_an_added_ablation_is_shown_beside_its_whole_agent_and_not_in_the_headli
     assert len(read_csv(project / "results" / "runs.csv")) == 2 and (project / "ablations_steps.png").exists()
 
 
+def test_runs_on_minatars_network_have_a_table_of_their_own_and_are_no_baselines(project, command, monkeypatch):
+    (project / "page.md").write_text("<!-- table: standard -->\n<!-- end -->\n<!-- table: stock -->\n<!-- end -->")
+    for changed, score in [({}, 12.5), ({"network": "minatar"}, 67.5)]:
+        folder = train_tiny(rs_signpg, project / "runs", **changed)
+        for name, changes in [("config.json", {"changed": changed}), ("summary.json", {"eval": score})]:
+            (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | changes))
+    assert command(publish, project / "runs")[0] == 0
+    standard, stock = (project / "page.md").read_text().split("<!-- table: stock -->")
+    assert "12.5" in standard and "67.5" not in standard and "67.5" in stock and "12.5" not in stock
+    monkeypatch.setattr(runs, "BASELINES", project / "results")
+    mine = runs.read_runs([train_tiny(rs_signpg, project / "mine")]).assign(changed_flags="eta=1", name="mine")
+    assert set(runs.with_baselines(mine.assign(seed=2))["changed_flags"]) == {"", "eta=1"}
+
+
 def test_trials_are_kept_apart_from_the_reported_runs_and_ranked(project, command):
     (project / "page.md").write_text("<!-- table: trials_0m -->\n<!-- end -->")
     train_tiny(rs_signpg, project / "runs")

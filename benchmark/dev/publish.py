@@ -32,8 +32,9 @@ FIRST_TUNING_SEED, TUNING = 100, "tuning"  # runs from this seed on are trials, 
 
 
 def selections(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """The runs that are shown together: each protocol's at the defaults, SARSA's, shorter ones, and their ablations."""
+    """The runs that are shown together: each protocol's at the defaults, and each kind that departs from them."""
     kinds = runs["protocol"].where(runs["changed_flags"] == "", "short")
+    kinds = kinds.mask(runs["changed_flags"] == "network=minatar", "stock")
     kinds = kinds.mask((runs["name"] == "sarsa_baseline") & runs["eval"].isna(), "sarsa")
     chosen = {str(kind): group for kind, group in runs.groupby(kinds)}
     if (short := chosen.get("short")) is not None:
@@ -88,6 +89,8 @@ def make_tables(name: str, runs: pd.DataFrame) -> dict[str, Table]:
     if name in ("standard", "short"):
         made[f"{name}_headline"] = Table(caption, our_rows(runs, "eval") + published_rows())
         made[f"wins_{name}"] = improvement_table(runs, "eval")
+    elif name == "stock":
+        made = {name: Table(caption, our_rows(runs, "eval") + published_rows() + our_rows(runs, "eval_sampled"))}
     elif name == "ablations":
         rows = our_rows(runs, "overall") + our_rows(runs, "eval")
         made = {name: Table(caption, rows), "wins_ablations": ablation_wins(runs)}
@@ -140,7 +143,7 @@ def publish(runs: tyro.conf.Positional[tuple[Path, ...]] = ()) -> None:
         usual = chosen["global_step"].median()
         for run in chosen[(chosen["global_step"] / usual - 1).abs() > 0.01].itertuples():
             raise InputError(f"{run.folder or run.name} has {run.global_step:,.0f} steps, unlike the table {name!r}")
-        if name in ("short", "ablations") and (chosen["protocol"] != "standard").any():
+        if name in ("short", "stock", "ablations") and (chosen["protocol"] != "standard").any():
             raise InputError(f"the table {name!r} is of the standard protocol only")
     studies = read_results(BASELINES / RECORDS.name)
     if not studies["commit"].str.fullmatch("[0-9a-f]+").all():
@@ -152,7 +155,8 @@ def publish(runs: tyro.conf.Positional[tuple[Path, ...]] = ()) -> None:
     with tempfile.TemporaryDirectory() as stage:
         write_records(records, Path(stage))
         for name, chosen in selections(records).items():
-            draw_curves(drawn(name, chosen)).savefig(Path(stage, f"{name}_steps.png"), dpi=150)
+            if name != "stock":
+                draw_curves(drawn(name, chosen)).savefig(Path(stage, f"{name}_steps.png"), dpi=150)
         if "replication_regulariser" in tables:
             draw_regulariser(studies).savefig(Path(stage, "regulariser.png"), dpi=150)
         for file in Path(stage).iterdir():
