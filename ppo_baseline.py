@@ -76,11 +76,11 @@ class Args:
     # PPO
     clip_coef: Annotated[float, Field(gt=0, le=1)] = 0.35  # how far a probability ratio may profitably move from 1
     anneal_clip: bool = False  # let clip_coef fall linearly to 0
-    vf_coef: Weight = 2.0  # weight of the value error
-    ent_coef: Weight = 0.1  # weight of the entropy bonus
+    vf_coef: Weight = 0.2  # weight of the value error
+    ent_coef: Weight = 0.08  # weight of the entropy bonus
     norm_adv: bool = True  # normalise each minibatch's advantages
     gamma: Annotated[float, Field(ge=0, lt=1)] = 0.995  # discount factor
-    gae_lambda: Annotated[float, Field(ge=0, le=1)] = 0.65  # advantages look ahead one step at 0, the rollout at 1
+    gae_lambda: Annotated[float, Field(ge=0, le=1)] = 0.75  # advantages look ahead one step at 0, the rollout at 1
     num_envs: Count = 64  # copies of the game played side by side
     num_steps: Count = 32  # steps of each copy in a batch
     num_minibatches: Count = 8  # gradient steps in a pass over the batch
