@@ -1,11 +1,12 @@
-"""The experiments that test the paper, by study. docs/replication.md explains them."""
+"""The experiments that test the paper and our speed, by study. docs/replication.md and docs/speed.md explain them."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..literature import GAMES
+from ..search import draw_trials, parse_range
 
-RS, PPO = "rs_signpg", "ppo_baseline"
+RS, PPO, SB3 = "rs_signpg", "ppo_baseline", "sb3_ppo"
 
 
 class Experiment(NamedTuple):
@@ -56,6 +57,25 @@ def trial(length: dict[str, Any], **changes: float) -> Experiment:
     return Experiment(RS, label, LIKELY[RS] | length | chosen, ["asterix", "breakout"], seeds=[101])
 
 
+def peer_search() -> list[Experiment]:
+    """Like our scripts' search: the starting settings and six points in four ranges, on its games, seed and steps."""
+    ranges = dict(
+        learning_rate="log:0.001:0.01", gae_lambda="uniform:0.5:0.95", ent_coef="log:0.003:0.1", vf_coef="log:0.05:3"
+    )
+    points = draw_trials({name: parse_range(text, False) for name, text in ranges.items()}, trials=6, seed=0)
+    return [
+        Experiment(
+            SB3,
+            ", ".join(map(" ".join, point.items())) or "the starting settings",
+            PEER | dict(total_timesteps=10**6, eval_episodes=64) | {name: float(x) for name, x in point.items()},
+            ["seaquest", "space_invaders"],
+            seeds=[100],
+        )
+        for point in [{}, *points]
+    ]
+
+
+PEER: dict[str, Any] = dict(our_network=True, gamma=0.995)
 PLAYED_OUT = ("table", "wide", "long_tuning")  # the studies of the likely set-up at its full length
 STUDIES = {
     "table": [Experiment(script, "likely", LIKELY[script] | FULL, GAMES) for script in (PPO, RS)],
@@ -77,4 +97,6 @@ STUDIES = {
         Experiment(RS, f"{weight:g}", PROBED | {"feature_coef": weight}, ["asterix"], game_seeds=1)
         for weight in (0, 0.0001, 0.01, 1)
     ],
+    "peer_search": peer_search(),
+    "peer": [Experiment(SB3, "the starting settings", PEER, GAMES, [1])],
 }

@@ -18,7 +18,7 @@ import rs_signpg
 
 from ..agent import Agent, load_agent
 from ..evaluate import play
-from .experiments import PLAYED_OUT, PPO, RS, Experiment
+from .experiments import PLAYED_OUT, PPO, RS, SB3, Experiment
 from .features import effective_dimension, effective_rank, fresh_features
 from .graphed import train_graphed
 
@@ -97,10 +97,14 @@ def each_way(agent: Agent, episodes: int, where: str) -> dict[str, float]:
 
 
 def measure(study: str, experiment: Experiment, env_id: str, seed: int, runs_dir: Path, device: str) -> dict[str, Any]:
+    where: dict[str, Any] = dict(env_id=env_id, seed=seed, device=device)
+    if experiment.script == SB3:
+        from . import sb3_ppo
+
+        settings = sb3_ppo.Settings(**experiment.settings, **where)
+        return sb3_ppo.scores(sb3_ppo.learn(settings)[0], settings)
     script: Any = {RS: rs_signpg, PPO: ppo_baseline}[experiment.script]
-    args = script.checked(
-        script.Args(**experiment.settings, env_id=env_id, seed=seed, runs_dir=runs_dir, device=device)
-    )
+    args = script.checked(script.Args(**experiment.settings, **where, runs_dir=runs_dir))
     if study in PLAYED_OUT and device == "cuda":
         agent, games = train_graphed(script, args)
         return overall_and_last(games) | played_out(agent, games)

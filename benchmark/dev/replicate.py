@@ -1,4 +1,4 @@
-"""Run the experiments of docs/replication.md that the records lack, and add each result as it arrives.
+"""Run the studies of docs/replication.md and docs/speed.md that the records lack, and add each result as it arrives.
 
 python -m benchmark.dev.replicate table --env-ids breakout --seeds 1
 """
@@ -21,7 +21,7 @@ from ..cli import InputError, require_within, short_errors
 from ..literature import GAMES
 from ..runs import BASELINES
 from ..tether import end_with
-from .experiments import PPO, RS, STUDIES, Experiment
+from .experiments import STUDIES, Experiment
 
 RECORDS = BASELINES / "replication.csv"
 KEY = ["study", "script", "label", "env_id", "seed", "settings"]
@@ -94,10 +94,10 @@ def replicate(
     """Run studies. Run again, it skips what is recorded and resumes the rest.
 
     Args:
-        studies: Any of table, wide, tuning, long_tuning, path, seeds, protocol and regulariser.
+        studies: Any of table, wide, tuning, long_tuning, path, seeds, protocol, regulariser, peer_search and peer.
         env_ids: Only these of a study's games.
         seeds: Only these of a study's seeds.
-        scripts: Only these of rs_signpg and ppo_baseline.
+        scripts: Only these of rs_signpg, ppo_baseline and sb3_ppo.
         workers: Runs at a time; by default one for each core. A run of the table needs 1.2 GB.
         device: Where the networks train.
         runs_dir: Where run folders go.
@@ -110,7 +110,7 @@ def replicate(
         task
         for task in tasks_of(dict.fromkeys(studies))
         if task.env_id in (env_ids or GAMES)
-        and task.experiment.script in (scripts or (RS, PPO))
+        and (task.experiment.script in scripts or not scripts)
         and (task.seed in seeds or not seeds)
     ]
     if not tasks:

@@ -1,26 +1,26 @@
 """The peer of the speed benchmark: Stable-Baselines3's PPO on MinAtar, with a stock network or our scripts'.
 
-It uses MinAtar's own Gymnasium wrapper under the `standard` protocol, on one thread, and prints
-its result as one line of JSON.
+It uses MinAtar's own Gymnasium wrapper under the `standard` protocol, on one thread, is evaluated
+as our scripts are, and prints its result as one line of JSON.
 """
 
 import json
 import time
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium
-import numpy as np
 import torch
 import tyro
 from minatar.gym import BaseEnv
 from stable_baselines3 import PPO
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, VecNormalize
 from torch import Tensor, nn
 
-import rs_signpg
+import ppo_baseline
 
 
 @dataclass
@@ -35,13 +35,15 @@ class Settings:
     num_minibatches: int = 8
     update_epochs: int = 4
     learning_rate: float = 0.0025
+    gamma: float = 0.99
     gae_lambda: float = 0.8
     clip_coef: float = 0.2
     ent_coef: float = 0.01
     vf_coef: float = 0.5
     normalize_rewards: bool = True
     our_network: bool = False
-    device: str = "cpu"
+    eval_episodes: int | None = None
+    device: Literal["cpu", "cuda"] = "cpu"
 
 
 class StockTrunk(BaseFeaturesExtractor):
@@ -64,24 +66,38 @@ class StockTrunk(BaseFeaturesExtractor):
 class OurTrunk(BaseFeaturesExtractor):
     def __init__(self, observation_space: gymnasium.spaces.Box) -> None:
         super().__init__(observation_space, features_dim=128)
-        self.layers = rs_signpg.PooledTrunk(observation_space.shape[-1])
+        self.layers = ppo_baseline.PooledTrunk(observation_space.shape[-1])
 
     def forward(self, boards: Tensor) -> Tensor:
         return self.layers(boards.permute(0, 3, 1, 2))
 
 
+class AsOurNetwork(nn.Module):
+    """SB3's policy, with the outputs of ppo_baseline.Network."""
+
+    def __init__(self, policy: ActorCriticPolicy) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, boards: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.policy.extract_features(boards)  # with net_arch=[], both heads read these
+        return self.policy.action_net(features), self.policy.value_net(features).squeeze(1)
+
+
 def make_model(settings: Settings) -> PPO:
     torch.set_num_threads(1)
     games: VecEnv = DummyVecEnv([lambda: BaseEnv(settings.env_id, use_minimal_action_set=True)] * settings.num_envs)
-    monitored = VecMonitor(games)
+    games = VecMonitor(games)
+    games = VecNormalize(games, norm_obs=False, gamma=settings.gamma) if settings.normalize_rewards else games
     return PPO(
         "MlpPolicy",
-        VecNormalize(monitored, norm_obs=False) if settings.normalize_rewards else monitored,
+        games,
         policy_kwargs={"features_extractor_class": OurTrunk if settings.our_network else StockTrunk, "net_arch": []},
         learning_rate=LinearSchedule(settings.learning_rate, 0.0, 1.0),
         n_steps=settings.num_steps,
         batch_size=settings.num_envs * settings.num_steps // settings.num_minibatches,
         n_epochs=settings.update_epochs,
+        gamma=settings.gamma,
         gae_lambda=settings.gae_lambda,
         clip_range=settings.clip_coef,
         ent_coef=settings.ent_coef,
@@ -91,15 +107,30 @@ def make_model(settings: Settings) -> PPO:
     )
 
 
-def train(settings: Settings) -> dict[str, Any]:
-    """Train to the end, and return the settings with Last and the seconds of training."""
-    model = make_model(settings)
-    start = time.perf_counter()
-    model.learn(settings.total_timesteps)
-    seconds = time.perf_counter() - start
-    returns = [episode["r"] for episode in model.ep_info_buffer or []]  # SB3 keeps the last 100
-    return {**asdict(settings), "last": float(np.mean(returns)) if returns else None, "seconds": seconds}
+def learn(settings: Settings) -> tuple[PPO, float]:
+    """The trained model, and the seconds of training."""
+    model, start = make_model(settings), time.perf_counter()
+    return model.learn(settings.total_timesteps), time.perf_counter() - start
+
+
+def scores(model: PPO, settings: Settings) -> dict[str, float | None]:
+    """Last, and both final scores by the scripts' own evaluation."""
+    network: Any = AsOurNetwork(model.policy)
+    args = ppo_baseline.Args(
+        env_id=settings.env_id, seed=settings.seed, eval_episodes=settings.eval_episodes, device=settings.device
+    )
+    return {
+        "last": ppo_baseline.mean(list(model.ep_info_buffer or []), "r"),  # SB3 keeps the last 100
+        "eval": ppo_baseline.mean(ppo_baseline.evaluate(network, args, greedy=True)),
+        "eval_sampled": ppo_baseline.mean(ppo_baseline.evaluate(network, args, greedy=False)),
+    }
+
+
+def main() -> None:
+    settings = tyro.cli(Settings, description=__doc__)
+    model, seconds = learn(settings)
+    print(json.dumps(asdict(settings) | scores(model, settings) | {"seconds": seconds}))
 
 
 if __name__ == "__main__":
-    print(json.dumps(train(tyro.cli(Settings, description=__doc__))))
+    main()

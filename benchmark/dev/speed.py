@@ -82,7 +82,7 @@ def time_peer(batches: int, **settings: Any) -> dict[str, float]:
 
     peer = sb3_ppo.Settings(**settings)
     steps = batches * peer.num_envs * peer.num_steps
-    return {"total": 1e6 * sb3_ppo.train(replace(peer, total_timesteps=steps))["seconds"] / steps}
+    return {"total": 1e6 * sb3_ppo.learn(replace(peer, total_timesteps=steps))[1] / steps}
 
 
 def alternate(contestants: dict[str, Callable[[], dict[str, float]]], rounds: int) -> dict[str, dict[str, float]]:
