@@ -75,13 +75,13 @@ class Args:
     wandb_entity: Annotated[str | None, Unhashed] = None  # the team for --track
 
     # The paper's algorithm, and the choices that it leaves open
-    eta: Weight = 0.005  # step size of the improvement
+    eta: Weight = 0.009  # step size of the improvement
     improved_sampling: bool = True  # act on the improved policy pi', not on pi
     vf_coef: Weight = 2.0  # weight of the TD error of Q
     feature_coef: Weight = 0.0001  # weight of the feature regulariser
     kl_coef: Weight = 0.1  # weight of the cloning loss
     gamma: Annotated[float, Field(ge=0, lt=1)] = 0.995  # discount factor
-    td_lambda: Annotated[float, Field(ge=0, le=1)] = 0.65  # targets look ahead one step at 0, the whole rollout at 1
+    td_lambda: Annotated[float, Field(ge=0, le=1)] = 0.55  # targets look ahead one step at 0, the whole rollout at 1
     num_envs: Count = 64  # copies of the game played side by side
     num_steps: Count = 32  # steps of each copy in a batch
     num_minibatches: Count = 8  # gradient steps in a pass over the batch
