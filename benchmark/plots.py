@@ -49,13 +49,16 @@ def draw_curves(runs: pd.DataFrame, axis: str = "steps", column: str = "return")
     )
     for panel, (_, game) in zip(panels, runs.groupby("env_id")):
         alone = game["seed"].where(~game["finished"], -1)
+        bands = []
         for (label, seed), seeds in game.groupby(["experiment", alone], sort=False):
             curve, style = mean_curve(seeds, x, column), legend[label + " (unfinished)" * (seed != -1)]
             panel.plot(curve["x"] / scale, curve["y"], **style)
-            band = curve["y"] - curve["margin"], curve["y"] + curve["margin"]
-            panel.fill_between(curve["x"] / scale, *band, color=style["color"], alpha=0.15, linewidth=0)
+            bands.append((curve["x"] / scale, curve["y"], curve["margin"], style["color"]))
         is_positive = all((curve[column].dropna() >= 0).all() for curve in game["curve"])
+        panel.margins(y=0.2)
         panel.set(xlabel=x_label, xlim=(0, None), ylim=(0 if is_positive else None, None))
+        for xs, ys, half, colour in bands:  # after the limits are set: the band of two seeds would flatten the curves
+            panel.fill_between(xs, ys - half, ys + half, color=colour, alpha=0.15, linewidth=0)
     handles, title = [Line2D([], [], **style) for style in legend.values()], "Mean over seeds, with 95% intervals"
     figure.legend(handles, list(legend), loc="outside lower center", ncols=legend_columns, frameon=False, title=title)
     return figure

@@ -287,6 +287,17 @@ def test_any_column_is_plotted_and_unfinished_runs_are_marked_and_in_no_table(ru
     assert code == 2 and "losses/kl" in err.splitlines()[-1]
 
 
+@pytest.mark.parametrize("scores", [(40.0, 60.0), (-60.0, -40.0)])
+def test_the_wide_band_of_two_seeds_does_not_flatten_their_curve(scores, figures, command, tmp_path):
+    for seed, score in enumerate(scores):
+        write_run(tmp_path / "runs", score, seed)
+    assert command(report, tmp_path / "runs", "--out", tmp_path / "report")[0] == 0
+    (panel,) = figures["standard_steps"].axes
+    (low, high), means = panel.get_ylim(), np.array(panel.lines[0].get_ydata())
+    assert low <= np.nanmin(means) and np.nanmax(means) <= high and high - low < 1.5 * np.nanmax(abs(means)) + 10
+    assert np.ptp(panel.collections[0].get_paths()[0].vertices[:, 1]) == pytest.approx(2 * 127.06, abs=0.1)
+
+
 def test_a_run_in_progress_can_be_drawn_before_any_has_finished(figures, command, tmp_path):
     crash(rs_signpg, tmp_path / "runs", update=3)
     assert command(report, tmp_path / "runs", "--out", tmp_path / "out", "--unfinished")[0] == 0
