@@ -19,6 +19,7 @@ def test_the_tables_are_the_records_and_the_results_page_shows_every_record():
     tables = publish.all_tables(records)
     studies = replication_tables(read_results(RECORDS))
     tables |= studies | publish.trials_tables(read_runs([BASELINES / publish.TUNING]))
+    tables |= publish.peer_tables(read_results(RECORDS))
     for page in publish.PAGES:
         text = page.read_text("utf-8")
         assert publish.BLOCK.search(text) and publish.rebuilt(page, tables) == text, "run benchmark.dev.publish"

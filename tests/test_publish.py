@@ -89,6 +89,14 @@ def test_trials_are_kept_apart_from_the_reported_runs_and_ranked(project, comman
     assert [run["seed"] for run in read_csv(project / "results" / "runs.csv")] == ["1"]
 
 
+def test_the_peers_trials_are_ranked_in_the_units_of_ours():
+    rows = [("peer_search", "low", 4.05), ("peer_search", "high", 81), ("peer", "long", 999), ("path", "ours", 999)]
+    studies = pd.DataFrame(rows, columns=["study", "label", "eval"])
+    studies = studies.assign(script="sb3_ppo", env_id="asterix", eval_sampled=40.5, commit="abc1234")
+    shown = [list(map(str, row.values())) for row in publish.peer_tables(studies)["peer_search"].rows]
+    assert shown == [["high", "81.0", "2.00", "1.00"], ["low", "4.0", "0.10", "1.00"]]
+
+
 def test_ablations_are_compared_with_the_whole_agent():
     scores = {"experiment": ["rs adv_coef=0"] * 2 + ["rs"] * 2, "overall": [1, 2, 3, 4], "eval_sampled": [7, 8, 5, 6]}
     table = publish.ablation_wins(

@@ -24,7 +24,7 @@ from .replicate import RECORDS, read_results
 from .replication_page import draw_regulariser, made_at, mean_cell, replication_tables
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "docs" / "replication.md", ROOT / "docs" / "results.md"]
+PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in ("replication", "speed", "results"))]
 FIGURES = ROOT / "docs" / "figures"
 BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 PAPERS_IDEAS = {"improved_sampling=False", "feature_coef=0.0"}  # the ablations that get a curve
@@ -97,24 +97,33 @@ def make_tables(name: str, runs: pd.DataFrame) -> dict[str, Table]:
     return {name: made_at(table, runs) for name, table in made.items()}
 
 
+def ranked_trials(runs: pd.DataFrame, millions: float) -> Table:
+    """Every script's trials of one length, the best first."""
+    scores = {x: pd.Series(normalised(runs, x)).map(strength) for x in ("eval", "eval_sampled")}
+    runs = runs.assign(rank=-runs["experiment"].map(sum(scores.values()))).sort_values(["name", "rank", "env_id"])
+    rows: list[Row] = []
+    for label, trial in runs.groupby("experiment", sort=False):
+        row: Row = {"Trial": label}
+        for env_id in sorted(set(runs["env_id"])):
+            row[game_title(env_id)] = mean_cell(trial.loc[trial["env_id"] == env_id, "eval"])
+        rows.append(row | {METRICS[x]: Figures(f"{scores[x][label]:.2f}", {}) for x in scores})
+    caption = f"Each game's Eval after {millions:.0f}M steps; then the games' mean scores, where 1 is RDQ's Eval."
+    return made_at(Table(caption, rows), runs)
+
+
 def trials_tables(trials: pd.DataFrame) -> dict[str, Table]:
-    """For each length of run: every script's trials, the best first."""
     tables = {}
     for millions, runs in trials.groupby((trials["global_step"] / 1e6).round()):
-        runs = labelled(
-            runs, omit=[x for x in shared_flags(runs) if x.startswith(("total_timesteps", "eval_episodes"))]
-        )
-        scores = {x: pd.Series(normalised(runs, x)).map(strength) for x in ("eval", "eval_sampled")}
-        runs = runs.assign(rank=-runs["experiment"].map(sum(scores.values()))).sort_values(["name", "rank", "env_id"])
-        rows: list[Row] = []
-        for label, trial in runs.groupby("experiment", sort=False):
-            row: Row = {"Trial": label}
-            for env_id in sorted(set(runs["env_id"])):
-                row[game_title(env_id)] = mean_cell(trial.loc[trial["env_id"] == env_id, "eval"])
-            rows.append(row | {METRICS[x]: Figures(f"{scores[x][label]:.2f}", {}) for x in scores})
-        caption = f"Each game's Eval after {millions:.0f}M steps; then the games' mean scores, where 1 is RDQ's Eval."
-        tables[f"trials_{millions:.0f}m"] = made_at(Table(caption, rows), runs)
+        length = [x for x in shared_flags(runs) if x.startswith(("total_timesteps", "eval_episodes"))]
+        tables[f"trials_{millions:.0f}m"] = ranked_trials(labelled(runs, omit=length), millions)
     return tables
+
+
+def peer_tables(studies: pd.DataFrame) -> dict[str, Table]:
+    """Stable-Baselines3's search, in the form of our scripts'."""
+    trials = studies[studies["study"] == "peer_search"]
+    trials = trials.assign(name=trials["script"], experiment=trials["label"], protocol="standard")
+    return {"peer_search": ranked_trials(trials, millions=1)} if len(trials) else {}
 
 
 def all_tables(runs: pd.DataFrame) -> dict[str, Table]:
@@ -150,7 +159,7 @@ def publish(runs: tyro.conf.Positional[tuple[Path, ...]] = ()) -> None:
         raise InputError(
             f"{RECORDS.name} has results of uncommitted code: commit it, remove those rows and run them again"
         )
-    tables = all_tables(records) | trials_tables(trials) | replication_tables(studies)
+    tables = all_tables(records) | trials_tables(trials) | peer_tables(studies) | replication_tables(studies)
     pages = {page: rebuilt(page, tables) for page in PAGES}
     with tempfile.TemporaryDirectory() as stage:
         write_records(records, Path(stage))
