@@ -76,6 +76,7 @@ def peer_search() -> list[Experiment]:
 
 
 PEER: dict[str, Any] = dict(our_network=True, gamma=0.995)
+PEERS_BEST_TRIAL = dict(learning_rate=0.00296, gae_lambda=0.711, ent_coef=0.0358, vf_coef=2.06)
 PLAYED_OUT = ("table", "wide", "long_tuning")  # the studies of the likely set-up at its full length
 STUDIES = {
     "table": [Experiment(script, "likely", LIKELY[script] | FULL, GAMES) for script in (PPO, RS)],
@@ -98,5 +99,5 @@ STUDIES = {
         for weight in (0, 0.0001, 0.01, 1)
     ],
     "peer_search": peer_search(),
-    "peer": [Experiment(SB3, "the starting settings", PEER, GAMES, [1])],
+    "peer": [Experiment(SB3, "the best trial", PEER | PEERS_BEST_TRIAL, GAMES, [1])],
 }
