@@ -25,7 +25,7 @@ import ppo_baseline
 
 @dataclass
 class Settings:
-    """The defaults are the best that we found on Asterix."""
+    """The defaults are where the search in experiments.py starts: the best that we found on Asterix."""
 
     env_id: str = "asterix"
     seed: int = 1

@@ -25,6 +25,7 @@ import tyro
 
 from ..cli import InputError, require_within, short_errors
 from ..literature import GAMES
+from .experiments import PEER, PEERS_BEST_TRIAL
 
 
 @dataclass
@@ -107,7 +108,7 @@ def compare(scripts: list[ModuleType], args: Args) -> None:
         shape = {name: value for name, value in vars(first).items() if name in work}
         shape |= {"our_network": True, "normalize_rewards": False}
         contestants["SB3 PPO, same work"] = lambda: time_peer(args.batches, **where, **shape)
-        contestants["SB3 PPO, tuned"] = lambda: time_peer(args.batches, **where)
+        contestants["SB3 PPO, tuned"] = lambda: time_peer(args.batches, **where, **PEER, **PEERS_BEST_TRIAL)
     times = alternate(contestants, args.rounds)
     split = times[ours]
 
