@@ -5,7 +5,7 @@ TORCH ?= --find-links https://download.pytorch.org/whl/cpu/torch/
 
 .PHONY: train test lint
 
-# About two minutes of SignPG-RS on Asterix
+# A few minutes of SignPG-RS on Asterix
 train: .venv/installed
 	$(BIN)/python rs_signpg.py --total-timesteps 2e6
 
