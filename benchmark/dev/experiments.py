@@ -82,7 +82,11 @@ STUDIES = {
     "table": [Experiment(script, "likely", LIKELY[script] | FULL, GAMES) for script in (PPO, RS)],
     "wide": [Experiment(PPO, "wide", LIKELY[PPO] | FULL | {"network": "dae-wide"}, GAMES, [101])],
     "tuning": [trial(TRIAL, eta=eta) for eta in (0.1, 0.3, 1)],
-    "long_tuning": [trial(FULL, eta=0.1), trial(FULL, eta=0.1, kl_coef=10), trial(FULL, eta=0.1, feature_coef=0.01)],
+    "long_tuning": [
+        *(trial(FULL, eta=eta) for eta in (0.03, 0.1)),
+        trial(FULL, eta=0.1, kl_coef=10),
+        trial(FULL, eta=0.1, feature_coef=0.01),
+    ],
     "path": [*path_from_the_likely_set_up(RS), *path_from_the_likely_set_up(PPO)],
     "seeds": [
         Experiment(script, str(count or "all"), PROBED, ["asterix"], game_seeds=count)
