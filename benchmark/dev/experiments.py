@@ -35,7 +35,7 @@ LIKELY = {script: {"network": "dae"} | BATCH | STEP | OWN[script] | ADDITIONS_OF
 # 77 batches are the first to pass 10M steps. A copy plays 9,856 steps in them, so the cap only shortens the evaluation.
 FULL = dict(protocol="paper", total_timesteps=77 * 1024 * 128, max_episode_steps=10_000, eval_episodes=32)
 FEWER_COPIES = dict(num_envs=128, num_minibatches=64)  # a short run would otherwise have only a few batches
-TRIAL = FULL | FEWER_COPIES | dict(total_timesteps=2**19)
+TRIAL = FULL | FEWER_COPIES | dict(total_timesteps=2**20, eval_episodes=256)
 SHORT = dict(total_timesteps=2**20, max_episode_steps=5000)
 PROBED = SHORT | dict(eval_episodes=1)  # these agents are evaluated afterwards, in several ways
 
@@ -52,7 +52,7 @@ def path_from_the_likely_set_up(script: str) -> list[Experiment]:
 
 
 def trial(length: dict[str, Any], **changes: float) -> Experiment:
-    chosen = {"eta": 0.3, "kl_coef": 1, "feature_coef": 0.0001} | changes
+    chosen = {"eta": 0.3, "td_lambda": 0.95, "kl_coef": 1, "feature_coef": 0.0001} | changes
     label = ", ".join(f"{name} {value:g}" for name, value in chosen.items())
     return Experiment(RS, label, LIKELY[RS] | length | chosen, ["asterix", "breakout"], seeds=[101])
 
@@ -81,7 +81,12 @@ PLAYED_OUT = ("table", "wide", "long_tuning")  # the studies of the likely set-u
 STUDIES = {
     "table": [Experiment(script, "likely", LIKELY[script] | FULL, GAMES) for script in (PPO, RS)],
     "wide": [Experiment(PPO, "wide", LIKELY[PPO] | FULL | {"network": "dae-wide"}, GAMES, [101])],
-    "tuning": [trial(TRIAL, eta=eta) for eta in (0.1, 0.3, 1)],
+    "tuning": [
+        *(trial(TRIAL, td_lambda=td_lambda) for td_lambda in (0, 0.65, 0.95)),
+        *(trial(TRIAL, kl_coef=kl_coef) for kl_coef in (0.1, 10)),
+        trial(TRIAL, feature_coef=0.01),
+        trial(TRIAL, eta=0.1),
+    ],
     "long_tuning": [
         *(trial(FULL, eta=eta) for eta in (0.03, 0.1)),
         trial(FULL, eta=0.1, kl_coef=10),
