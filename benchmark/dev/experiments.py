@@ -83,9 +83,8 @@ STUDIES = {
     "wide": [Experiment(PPO, "wide", LIKELY[PPO] | FULL | {"network": "dae-wide"}, GAMES, [101])],
     "tuning": [
         *(trial(TRIAL, td_lambda=td_lambda) for td_lambda in (0, 0.65, 0.95)),
-        *(trial(TRIAL, kl_coef=kl_coef) for kl_coef in (0.1, 10)),
-        trial(TRIAL, feature_coef=0.01),
-        trial(TRIAL, eta=0.1),
+        trial(TRIAL, kl_coef=0.1),
+        *(trial(TRIAL, td_lambda=0.65, kl_coef=0.01, feature_coef=weight) for weight in (0.0001, 0.000001)),
     ],
     "long_tuning": [
         *(trial(FULL, eta=eta) for eta in (0.03, 0.1)),
