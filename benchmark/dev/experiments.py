@@ -75,6 +75,7 @@ def peer_search() -> list[Experiment]:
     ]
 
 
+LIGHTER = dict(td_lambda=0.65, kl_coef=0.01, feature_coef=0.000001)  # so that the TD error shapes the features
 PEER: dict[str, Any] = dict(our_network=True, gamma=0.995)
 PEERS_BEST_TRIAL = dict(learning_rate=0.00296, gae_lambda=0.711, ent_coef=0.0358, vf_coef=2.06)
 PLAYED_OUT = ("table", "wide", "long_tuning")  # the studies of the likely set-up at its full length
@@ -84,13 +85,13 @@ STUDIES = {
     "tuning": [
         *(trial(TRIAL, td_lambda=td_lambda) for td_lambda in (0, 0.65, 0.95)),
         trial(TRIAL, kl_coef=0.1),
-        *(trial(TRIAL, td_lambda=0.65, kl_coef=0.01, feature_coef=weight) for weight in (0.0001, 0.000001)),
+        trial(TRIAL, **LIGHTER | {"feature_coef": 0.0001}),
+        trial(TRIAL, **LIGHTER),
+        trial(TRIAL, **LIGHTER | {"kl_coef": 0.001}),
+        trial(TRIAL, **LIGHTER | {"td_lambda": 0.95}),
+        trial(TRIAL, **LIGHTER, eta=0.1),
     ],
-    "long_tuning": [
-        *(trial(FULL, eta=eta) for eta in (0.03, 0.1)),
-        trial(FULL, eta=0.1, kl_coef=10),
-        trial(FULL, eta=0.1, feature_coef=0.01),
-    ],
+    "long_tuning": [trial(FULL, **LIGHTER, eta=0.2)],
     "path": [*path_from_the_likely_set_up(RS), *path_from_the_likely_set_up(PPO)],
     "seeds": [
         Experiment(script, str(count or "all"), PROBED, ["asterix"], game_seeds=count)
