@@ -23,7 +23,7 @@ class Experiment(NamedTuple):
 BATCH = dict(num_envs=1024, num_steps=128, num_minibatches=512, update_epochs=4, gamma=0.99)
 STEP = dict(learning_rate=0.00025, anneal_power=1, max_grad_norm=0.5, vf_coef=1)
 OWN: dict[str, dict[str, Any]] = {
-    RS: dict(eta=0.3, kl_coef=1, feature_coef=0.0001, td_lambda=0.95),
+    RS: dict(eta=0.2, td_lambda=0.65, kl_coef=0.01, feature_coef=0.000001),
     PPO: dict(clip_coef=0.1, anneal_clip=True, ent_coef=0.01, gae_lambda=0.95),
 }
 ADDITIONS_OFF: dict[str, dict[str, Any]] = {
@@ -52,7 +52,7 @@ def path_from_the_likely_set_up(script: str) -> list[Experiment]:
 
 
 def trial(length: dict[str, Any], **changes: float) -> Experiment:
-    chosen = {"eta": 0.3, "td_lambda": 0.95, "kl_coef": 1, "feature_coef": 0.0001} | changes
+    chosen = OWN[RS] | changes
     label = ", ".join(f"{name} {value:g}" for name, value in chosen.items())
     return Experiment(RS, label, LIKELY[RS] | length | chosen, ["asterix", "breakout"], seeds=[101])
 
@@ -75,7 +75,7 @@ def peer_search() -> list[Experiment]:
     ]
 
 
-LIGHTER = dict(td_lambda=0.65, kl_coef=0.01, feature_coef=0.000001)  # so that the TD error shapes the features
+HEAVY = dict(eta=0.3, td_lambda=0.95, kl_coef=1, feature_coef=0.0001)  # where the tuning started
 PEER: dict[str, Any] = dict(our_network=True, gamma=0.995)
 PEERS_BEST_TRIAL = dict(learning_rate=0.00296, gae_lambda=0.711, ent_coef=0.0358, vf_coef=2.06)
 PLAYED_OUT = ("table", "wide", "long_tuning")  # the studies of the likely set-up at its full length
@@ -83,15 +83,12 @@ STUDIES = {
     "table": [Experiment(script, "likely", LIKELY[script] | FULL, GAMES) for script in (PPO, RS)],
     "wide": [Experiment(PPO, "wide", LIKELY[PPO] | FULL | {"network": "dae-wide"}, GAMES, [101])],
     "tuning": [
-        *(trial(TRIAL, td_lambda=td_lambda) for td_lambda in (0, 0.65, 0.95)),
-        trial(TRIAL, kl_coef=0.1),
-        trial(TRIAL, **LIGHTER | {"feature_coef": 0.0001}),
-        trial(TRIAL, **LIGHTER),
-        trial(TRIAL, **LIGHTER | {"kl_coef": 0.001}),
-        trial(TRIAL, **LIGHTER | {"td_lambda": 0.95}),
-        trial(TRIAL, **LIGHTER, eta=0.1),
+        *(trial(TRIAL, **HEAVY | {"td_lambda": td_lambda}) for td_lambda in (0.95, 0.65, 0)),
+        trial(TRIAL, **HEAVY | {"kl_coef": 0.1}),
+        trial(TRIAL, eta=0.3, feature_coef=0.0001),
+        *(trial(TRIAL, eta=0.3, kl_coef=kl_coef) for kl_coef in (0.01, 0.001)),
     ],
-    "long_tuning": [trial(FULL, **LIGHTER, eta=0.2)],
+    "long_tuning": [trial(FULL, **HEAVY)._replace(games=GAMES[:4], seeds=[1]), trial(FULL)],
     "path": [*path_from_the_likely_set_up(RS), *path_from_the_likely_set_up(PPO)],
     "seeds": [
         Experiment(script, str(count or "all"), PROBED, ["asterix"], game_seeds=count)

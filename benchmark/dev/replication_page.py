@@ -74,11 +74,11 @@ def by_game_table(runs: pd.DataFrame, heading: str) -> Table:
 
 def played_out_table(runs: pd.DataFrame) -> Table:
     rows: list[Row] = [
-        {"Game": game, "Agent": agent, "Setting": label}
+        {"Game": game, "Agent": agent, "Setting": label, "Seed": ", ".join(map(str, seeds["seed"]))}
         | {METRICS[x]: mean_cell(seeds[f"{x}_played_out"]) for x in ("overall", "last")}
         for game, label, agent, seeds in groups(runs)
     ]
-    return Table("Runs of full length, played out, on one seed.", rows)
+    return Table("Runs of full length, played out.", rows)
 
 
 def gap_table(runs: pd.DataFrame, heading: str, seen: str, unseen: str) -> Table:
