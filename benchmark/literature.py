@@ -11,7 +11,7 @@ REPLAYS = (
 
 class Published(NamedTuple):
     name: str
-    seeds: int
+    seeds: tuple[int, ...]
     means: dict[str, tuple[float, ...]]
     deviations: dict[str, tuple[float, ...]]
 
@@ -22,13 +22,13 @@ PUBLISHED = {
     "paper": [
         Published(
             "SignPG-RS (Kong et al.)",
-            5,
+            (5, 5, 5, 5, 5),
             {"overall": (14.5, 28.6, 51.3, 13.6, 264.2), "last": (98.1, 2287.2, 62.2, 372.2, 4601.2)},
             {"overall": (0.9, 1.7, 1.2, 1.5, 39.7), "last": (8.7, 473.5, 0.2, 46.9, 1359.0)},
         ),
         Published(
             "PPO (Kong et al.)",
-            5,
+            (5, 5, 5, 5, 5),
             {"overall": (7.4, 12.1, 29.6, 7.3, 63.1), "last": (22.1, 679.3, 48.9, 125.9, 105.3)},
             {"overall": (0.2, 0.2, 1.3, 1.2, 2.2), "last": (2.2, 15.0, 1.2, 28.5, 18.0)},
         ),
@@ -36,8 +36,8 @@ PUBLISHED = {
     # Regularized Dueling Q-learning and its DQN, from the logs in github.com/brett-daley/reg-duel-q: the final
     # agents' means over 1,000 episodes at epsilon 0.01
     "standard": [
-        Published("RDQ (reg-duel-q)", 30, {"eval": (40.5, 57.7, 62.9, 83.1, 167.1)}, {}),
-        Published("DQN (reg-duel-q)", 30, {"eval": (37.0, 44.1, 60.5, 72.7, 147.8)}, {}),
+        Published("RDQ (reg-duel-q)", (30, 30, 22, 30, 30), {"eval": (40.5, 57.7, 62.9, 83.1, 167.1)}, {}),
+        Published("DQN (reg-duel-q)", (30, 30, 30, 30, 30), {"eval": (37.0, 44.1, 60.5, 72.7, 147.8)}, {}),
     ],
 }
 

@@ -53,10 +53,10 @@ def published_rows(protocol: str, env_id: str) -> list[Row]:
     rows, game = [], GAMES.index(env_id)
     for source in PUBLISHED[protocol]:
         row: Row = {"Experiment": source.name, "Steps": count_cell("global_step", 10_000_000)}
-        row["Seeds"] = count_cell("seeds", source.seeds)
+        row["Seeds"] = count_cell("seeds", source.seeds[game])
         for metric, title in METRICS.items():
             mean, deviation = (x[metric][game] if metric in x else np.nan for x in (source.means, source.deviations))
-            row[title] = score_cell(metric, mean, deviation, source.seeds * (metric in source.means))
+            row[title] = score_cell(metric, mean, deviation, source.seeds[game] * (metric in source.means))
         rows.append(row | {"Capped": Figures("", {})})
     return rows
 

@@ -107,6 +107,13 @@ def test_cells_hold_one_experiment_on_one_protocol_and_name_what_is_left_out(run
     assert "| 999.0 |" in paper and "98.1 ± 8.7" in paper and "RDQ" not in paper
 
 
+@pytest.mark.parametrize("env_id, seeds", [("asterix", "30"), ("freeway", "22")])
+def test_a_published_figure_has_the_seeds_of_its_own_game(env_id, seeds, tmp_path, tables):
+    write_run(tmp_path / "runs", 1.0, 0, env_id=env_id)
+    rows, _ = tables(tmp_path / "runs")
+    assert (rows["RDQ (reg-duel-q)"]["seeds"], rows["DQN (reg-duel-q)"]["seeds"]) == (seeds, "30")
+
+
 def test_an_edited_script_is_another_experiment_and_does_not_pass_for_a_changed_flag(tmp_path, tables):
     write_run(tmp_path / "runs", 1.0, 1, "aaaaaaaaaa")
     (write_run(tmp_path / "runs", None, 1, "bbbbbbbbbb", eta=0.1) / "script.py").write_text("# edited")

@@ -61,8 +61,8 @@ def our_rows(runs: pd.DataFrame, metric: str) -> list[Row]:
 
 def published_rows() -> list[Row]:
     return [
-        games_row("Eval", f"{x.name}, 10M steps", [pd.Series([mean] * x.seeds) for mean in x.means["eval"]], False)
-        for x in PUBLISHED["standard"]
+        games_row("Eval", f"{name}, 10M steps", [pd.Series([x] * n) for x, n in zip(means["eval"], seeds)], False)
+        for name, seeds, means, _ in PUBLISHED["standard"]
     ]
 
 
